@@ -1,0 +1,1 @@
+"""Numerical Laplace inversion with error bars."""

@@ -1,0 +1,1 @@
+"""Stationary laws of reflected Brownian motion, and queueing networks."""

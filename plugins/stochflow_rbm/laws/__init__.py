@@ -1,0 +1,1 @@
+"""The stationary laws that solvers return."""

@@ -1,0 +1,11 @@
+from . import transforms as transforms
+from .errors import AccuracyWarning as AccuracyWarning
+from .errors import InputError as InputError
+from .errors import StochflowError as StochflowError
+from .registry import Component as Component
+from .registry import Kind as Kind
+from .registry import component as component
+from .registry import components as components
+from .registry import hookimpl as hookimpl
+from .transforms.base import Inverter as Inverter
+from .transforms.estimate import Estimate as Estimate

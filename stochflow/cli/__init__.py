@@ -1,0 +1,1 @@
+"""The `stochflow` command, its TOML files and the shipped examples."""

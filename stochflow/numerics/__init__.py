@@ -1,0 +1,1 @@
+"""Noise, gridding and the compiled loops. Each loop stands behind one function."""
