@@ -2,5 +2,6 @@
 
 from stochflow.transforms.base import Inverter
 from stochflow.transforms.estimate import Estimate
+from stochflow.transforms.law import TransformLaw
 
-__all__ = ["Estimate", "Inverter"]
+__all__ = ["Estimate", "Inverter", "TransformLaw"]
