@@ -1,19 +1,26 @@
 """The contract of the law that every solver returns."""
 
+import functools
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from stochflow.errors import StochflowError
+from stochflow.files import PathLike
 from stochflow.transforms import Estimate
 
 if TYPE_CHECKING:
+    from stochflow.figures import Figure
     from stochflow_rbm.model import RBM
 
 
 class StationaryLaw(ABC):
     """The stationary law of an RBM, the `method` that found it, and the `evidence` for it."""
+
+    name: ClassVar[str] = ""
+    """The name under which the class is registered as an `rbm-law`, for stored files."""
 
     rbm: "RBM"
     method: str
@@ -42,3 +49,53 @@ class StationaryLaw(ABC):
     @abstractmethod
     def quantile(self, q: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
         """The t with P(w·Z ≤ t) = q."""
+
+    @functools.cached_property
+    def accuracy(self) -> float:
+        """The largest relative error bar among the means and the 99% quantile of ΣZ.
+
+        This is what `rtol` bounds. A coordinate without noise of its own may have a mean of
+        zero, so its error counts relative to the largest mean.
+        """
+        mean, p99 = self.mean(), self.quantile(0.99)
+        size = np.where(np.diag(self.rbm.Sigma) > 0, abs(mean.value), abs(mean.value).max())
+        errors = np.append(mean.error, p99.error)
+        return float((errors / np.maximum(np.append(size, p99.value), 1e-300)).max())
+
+    def plot(self, weights: ArrayLike | None = None) -> "Figure":
+        """The means, and the tail of w·Z, with their error bars."""
+        from stochflow_rbm.laws.plot import plot
+
+        return plot(self, weights)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write a netCDF file for `stochflow_rbm.load`."""
+        from stochflow_rbm.laws.storage import save
+
+        save(self, path, overwrite=overwrite)
+
+    def state(self) -> dict[str, Any]:
+        """What `from_state` needs: dicts and lists of plain values, real arrays, other laws and
+        `BARTransform`s."""
+        raise StochflowError(f"{type(self).__name__} cannot be saved: it has no method state()")
+
+    @classmethod
+    def from_state(
+        cls, rbm: "RBM", method: str, evidence: dict[str, float | str], state: dict[str, Any]
+    ) -> Self:
+        """The law that gave this `state`, which by default holds the constructor's arguments."""
+        return cls(rbm=rbm, method=method, evidence=evidence, **state)  # type: ignore[call-arg]
+
+    def __repr__(self) -> str:
+        mean = self.mean()
+        means = [str(mean[j]) for j in range(min(self.rbm.dimension, 6))]
+        evidence = [
+            f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
+            for key, value in self.evidence.items()
+        ]
+        return (
+            f"Stationary law in {self.rbm.dimension} dimensions, by {self.method}\n"
+            f"  means     {', '.join(means + ['...'] * (self.rbm.dimension > 6))}\n"
+            f"  accuracy  {self.accuracy:.2g}\n"
+            f"  evidence  {', '.join(evidence) or 'none'}"
+        )

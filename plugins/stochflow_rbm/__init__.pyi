@@ -1,0 +1,10 @@
+from . import solvers as solvers
+from .laws.base import StationaryLaw as StationaryLaw
+from .laws.fitted import FittedLaw as FittedLaw
+from .laws.storage import load as load
+from .laws.transform import BARTransform as BARTransform
+from .model import RBM as RBM
+from .network import Latency as Latency
+from .network import Network as Network
+from .network import NetworkSolution as NetworkSolution
+from .solvers.base import Solver as Solver

@@ -1,0 +1,5 @@
+from .auto import Auto as Auto
+from .base import Solver as Solver
+from .exact import Exact as Exact
+from .neural import Neural as Neural
+from .tensor import Tensor as Tensor
