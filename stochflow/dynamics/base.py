@@ -1,0 +1,106 @@
+"""The contract of a stochastic differential equation for particles."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from stochflow.derived import Derived
+from stochflow.errors import InputError, unknown
+from stochflow.laws import Euclidean, Measure, Space
+from stochflow.numerics import autodiff
+from stochflow.numerics.inputs import Number
+from stochflow.numerics.noise import Noise
+
+NOISE_KINDS = ("diagonal", "scalar", "matrix")
+
+
+class Dynamics(Derived):
+    """dX = drift(t, μ) dt + diffusion(t, μ) dW in Itô's sense, where μ is the law of X.
+
+    `noise` says how to read the diffusion, and is never guessed from a shape:
+
+    - "diagonal": a number or `[..., N, d]`; each coordinate has its own Brownian motion.
+    - "scalar": a number or `[..., N, d]`; one Brownian motion drives all coordinates.
+    - "matrix": `[d, m]` or `[..., N, d, m]`, for m Brownian motions.
+
+    Different particles always have independent noise.
+    """
+
+    derived: ClassVar = {"drift": ("potential",)}
+
+    space: Space = Euclidean()
+    noise: str = "diagonal"
+    default_integrator: str = "euler-maruyama"
+    dimension: int | None = None
+    """The number of coordinates, if the dynamics fixes it."""
+
+    @abstractmethod
+    def drift(self, t: float, mu: Measure) -> Tensor:
+        """The Itô drift at the points of μ, `[..., N, d]`."""
+
+    @abstractmethod
+    def diffusion(self, t: float, mu: Measure) -> Number:
+        """The coefficient of dW at the points of μ."""
+
+    def potential(self, t: float, mu: Measure) -> Tensor | None:
+        """A function whose gradient is minus the drift, at the points of μ, if one is known."""
+        return None
+
+    def minibatch(self, noise: Noise) -> "Dynamics":
+        """The dynamics for one step, with an unbiased but cheaper drift."""
+        return self
+
+    def lift(self, mu: Measure, noise: Noise) -> Measure:
+        """The particles that a run starts from, with any hidden coordinates added."""
+        return mu
+
+    def observe(self, mu: Measure) -> Measure:
+        """The part of the particles that metrics and results see."""
+        return mu
+
+    def brownian_motions(self, t: float, mu: Measure) -> int:
+        """The number m of Brownian motions that drive one particle."""
+        return self.diffusion_matrix(t, mu).shape[-1] if self.noise == "matrix" else self._width(mu)
+
+    def _width(self, mu: Measure) -> int:
+        if self.noise not in NOISE_KINDS:
+            raise unknown("kind of noise", self.noise, NOISE_KINDS)
+        return 1 if self.noise == "scalar" else mu.dimension
+
+    def diffuse(self, x: Tensor, sigma: Number, dw: Tensor, scale: float = 1.0) -> Tensor:
+        """x + scale · σ dW, for a value σ of `diffusion` and dW of shape `[..., N, m]`."""
+        if not isinstance(sigma, Tensor):
+            return torch.add(x, dw, alpha=sigma * scale)
+        if self.noise != "matrix":
+            return torch.addcmul(x, sigma.to(x), dw, value=scale)
+        sigma = sigma.to(x)
+        kick = dw @ sigma.T if sigma.ndim == 2 else (sigma * dw[..., None, :]).sum(-1)
+        return torch.add(x, kick, alpha=scale)
+
+    def diffusion_matrix(self, t: float, mu: Measure) -> Tensor:
+        """The diffusion as `[..., N, d, m]`, whatever the kind of noise."""
+        x = mu.points
+        sigma = torch.as_tensor(self.diffusion(t, mu), dtype=x.dtype, device=x.device)
+        if self.noise == "matrix":
+            if sigma.ndim < 2 or sigma.shape[-2] != mu.dimension:
+                raise InputError(
+                    f'with noise="matrix" the diffusion must have shape [..., {mu.dimension}, m], '
+                    f"got {list(sigma.shape)}"
+                )
+            return sigma.expand(*x.shape, sigma.shape[-1])
+        sigma = sigma.expand(x.shape)
+        return sigma[..., None] if self.noise == "scalar" else torch.diag_embed(sigma)
+
+    def generator(self, f: Callable[[Tensor], Tensor], t: float, mu: Measure) -> Tensor:
+        """Lf = drift·∇f + ½ σσᵀ:∇²f at the points of μ, for f: `[..., d]` → `[...]`."""
+
+        def slope(x: Tensor) -> Tensor:
+            return autodiff.gradient(f, x)
+
+        total = self.drift(t, mu) * slope(mu.points)
+        for column in self.diffusion_matrix(t, mu).unbind(-1):
+            total = total + 0.5 * column * autodiff.gradient(slope, mu.points, column)
+        return total.sum(-1)

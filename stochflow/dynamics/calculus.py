@@ -1,0 +1,84 @@
+"""What Itô calculus needs to know about the way a diffusion depends on the state."""
+
+import torch
+from torch import Tensor
+
+from stochflow.dynamics.base import Dynamics
+from stochflow.errors import InputError
+from stochflow.laws import Measure
+from stochflow.numerics import autodiff
+from stochflow.numerics.noise import Noise
+
+
+def scattered(mu: Measure, seed: int = 0) -> Measure:
+    """Generic points near μ. A property that holds there does not hold by accident."""
+    x = mu.points.detach()
+    # Positive coordinates stay positive, since many coefficients exist only there.
+    u = Noise(seed, x).uniform("scatter", x.shape[-2:])
+    return mu.detach().moved(torch.where(x == 0, 0.5 * u, x * (0.75 + 0.5 * u)))
+
+
+def agree(a: Tensor, b: Tensor) -> bool:
+    """Whether two results are equal up to the error of the fast paths, where both are finite."""
+    gap, size = (a - b).nan_to_num(0, 0, 0).abs().max(), b.nan_to_num(0, 0, 0).abs().max()
+    return bool(gap <= 10 * torch.finfo(a.dtype).eps ** 0.5 * size)
+
+
+def full_diffusion(dynamics: Dynamics, t: float, mu: Measure) -> Tensor:
+    """The diffusion with one entry per particle: `[..., N, d]`, or `[..., N, d, m]` for a matrix."""
+    if dynamics.noise == "matrix":
+        return dynamics.diffusion_matrix(t, mu)
+    x = mu.points
+    return torch.as_tensor(dynamics.diffusion(t, mu), dtype=x.dtype, device=x.device).expand(
+        x.shape
+    )
+
+
+def is_additive(dynamics: Dynamics, mu: Measure) -> bool:
+    """Whether the diffusion is the same wherever the particles are."""
+    near = scattered(mu)
+    far = near.moved(3 * near.points + 1)
+    return all(
+        torch.equal(full_diffusion(dynamics, t, near), full_diffusion(dynamics, t, far))
+        for t in (0.0, 0.618)
+    )
+
+
+def require_additive(dynamics: Dynamics, mu: Measure, method: str) -> None:
+    """Refuse a diffusion that depends on the state."""
+    if not is_additive(dynamics, mu):
+        raise InputError(
+            f"{method} needs additive noise, but the diffusion depends on the state; "
+            "use Milstein(), Heun() or EulerMaruyama()"
+        )
+
+
+def noise_induced_drift(dynamics: Dynamics, t: float, mu: Measure) -> Tensor:
+    """½ Σ_k (σ_k·∇) σ_k over the columns σ_k: the Itô drift less the Stratonovich one.
+
+    The diffusion of a particle must depend on that particle alone.
+    """
+    x = mu.points
+
+    def sigma(y: Tensor) -> Tensor:
+        return full_diffusion(dynamics, t, mu.with_points(y))
+
+    if not isinstance(dynamics.diffusion(t, mu), Tensor):
+        return torch.zeros_like(x)
+    if dynamics.noise == "scalar":
+        return 0.5 * autodiff.directional(sigma, x, sigma(x))
+    if dynamics.noise == "matrix":
+        columns = enumerate(sigma(x).unbind(-1))
+        terms = (autodiff.directional(sigma, x, column)[..., k] for k, column in columns)
+        return 0.5 * sum(terms, torch.zeros_like(x))
+
+    # Only ∂σ_j/∂x_j counts. One pass finds it if no σ_j depends on another coordinate.
+    values, slopes = autodiff.value_and_gradient(sigma, x)
+    marks = torch.arange(1, mu.dimension + 1).to(x).sqrt().expand(x.shape)
+    if mu.dimension > 1 and not agree(autodiff.gradient(sigma, x, marks), marks * slopes):
+        units = enumerate(torch.eye(mu.dimension).to(x))
+        slopes = torch.stack(
+            [autodiff.gradient(sigma, x, e.expand(x.shape))[..., j] for j, e in units], -1
+        )
+    # Where σ = √x vanishes, its slope is infinite and the product has no value.
+    return 0.5 * values * slopes.masked_fill(values == 0, 0)

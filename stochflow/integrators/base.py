@@ -1,0 +1,54 @@
+"""The contract of a time-stepping method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+import attrs
+from torch import Tensor
+
+from stochflow.dynamics import Dynamics
+from stochflow.integrators.stiffness import stiffness
+from stochflow.laws import Measure
+from stochflow.numerics.noise import Noise
+
+NEAR_LIMIT = 1.4
+"""An explicit step is unstable from dt·λ = 2, and at 1.4 Euler's variance is 3.3 times too large."""
+
+
+@attrs.define(eq=False)
+class State:
+    """All that a step passes to the next: the particles, and named extra tensors."""
+
+    measure: Measure
+    extras: Mapping[str, Tensor] = attrs.field(factory=dict)
+
+    def moved(self, points: Tensor, **extras: Tensor) -> "State":
+        """The state at new points, wrapped or reflected into the space, with updated extras."""
+        return State(
+            self.measure.moved(points), {**self.extras, **extras} if extras else self.extras
+        )
+
+
+class Integrator(ABC):
+    """Advances a dynamics by one step. It keeps nothing of a run: that belongs in the `State`."""
+
+    minibatches: bool = True
+    """Whether a step may see an unbiased estimate of the drift in place of the drift."""
+
+    @abstractmethod
+    def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
+        """The state at t + dt. All randomness comes from `noise`, and `state` stays unchanged."""
+
+    def require(self, dynamics: Dynamics) -> None:  # noqa: B027
+        """Raise an `InputError` for a dynamics that this method would get wrong."""
+
+    def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
+        """The state at time zero."""
+        return State(measure)
+
+    def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
+        """The largest dt that is clear of the stability limit here.
+
+        The default suits explicit methods. One that is stable at any step returns `math.inf`.
+        """
+        return NEAR_LIMIT / stiffness(lambda mu: dynamics.drift(t, mu), state.measure, 1 / dt)

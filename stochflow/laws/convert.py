@@ -1,0 +1,89 @@
+"""The one way from what users give to a `Law`."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import torch
+from torch import distributions
+
+from stochflow.errors import InputError
+from stochflow.laws.base import Law
+from stochflow.laws.families import Atoms, Normal, Repeated
+from stochflow.laws.foreign import SciPyLaw, TorchLaw
+from stochflow.laws.measure import Measure, same_dimension
+
+LawLike = Any
+"""A `Law`, a number, an array, a `Measure`, a torch distribution or a frozen SciPy one."""
+
+_MAX_ATOMS = 10**7
+
+
+def as_law(given: LawLike, name: str = "the law") -> Law:
+    """`given` as a `Law`. A number is a point mass, and an array is a sample."""
+    if isinstance(given, Law):
+        return given
+    if isinstance(given, Measure):
+        return Atoms(given)
+    if isinstance(given, distributions.Distribution):
+        return _from_torch(given, name)
+    if hasattr(given, "rvs") and not callable(given):
+        return _from_discrete_scipy(given) if hasattr(given, "pmf") else SciPyLaw(given)
+    if isinstance(given, numbers.Real | list | tuple | range) or hasattr(given, "__array__"):
+        try:
+            return Atoms(Measure(given))
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    raise InputError(
+        f"{name} must be a number, an array, a Measure, a torch distribution or a frozen SciPy "
+        f"one such as scipy.stats.norm(0, 1); got {given!r:.80}"
+    )
+
+
+def _from_torch(given: distributions.Distribution, name: str) -> Law:
+    while isinstance(given, distributions.Independent):
+        given = given.base_dist
+    shape = given.batch_shape + given.event_shape
+    if len(shape) > 1:
+        raise InputError(f"{name} has samples of shape {list(shape)}; a point must be a vector")
+    if type(given) is distributions.Normal:
+        return Normal(given.loc, given.scale)
+    return TorchLaw(given)
+
+
+def _from_discrete_scipy(given: Any) -> Law:
+    low, high = given.ppf(1e-15), given.isf(1e-15)
+    if np.ndim(low) or not high - low < _MAX_ATOMS:
+        raise InputError(f"a discrete SciPy law must be on the line, with under {_MAX_ATOMS} atoms")
+    atoms = np.arange(low, high + 1)
+    return Atoms(Measure(atoms, given.pmf(atoms)))
+
+
+def in_dimension(law: Law, dimension: int) -> Law:
+    """`law` in `dimension` coordinates. A law on the line is repeated, unless it is a sample."""
+    if law.dimension == dimension:
+        return law
+    if law.dimension > 1 or (isinstance(law, Atoms) and law.measure.size > 1):
+        same_dimension(law.dimension, dimension)
+    if isinstance(law, Atoms):
+        return Atoms(law.measure.with_points(law.measure.points.repeat_interleave(dimension, -1)))
+    return Repeated(law, dimension)
+
+
+def as_measure(given: LawLike, name: str) -> Measure:
+    """`given` as a `Measure`. No hidden sample stands in for a law that has a density."""
+    law = as_law(given, name)
+    measure = getattr(law, "measure", None)
+    if measure is None:
+        raise InputError(
+            f"{name} must be points here, not {law!r}; pass a sample, such as "
+            "sf.as_law(law).sample(10_000)"
+        )
+    return measure
+
+
+def matching(measure: Measure, like: torch.Tensor) -> Measure:
+    """`measure` in the dtype, device and dimension of the points `like`."""
+    if measure.dimension != like.shape[-1]:
+        measure = as_measure(in_dimension(Atoms(measure), like.shape[-1]), "the measure")
+    return measure.like(like)

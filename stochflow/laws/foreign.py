@@ -1,0 +1,157 @@
+"""torch and SciPy distributions as laws."""
+
+import copy
+import math
+import threading
+from typing import Any
+
+import attrs
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Transform
+
+from stochflow.errors import InputError
+from stochflow.laws.base import Law, seeds
+from stochflow.laws.families import floats
+from stochflow.numerics.compiled import tensor
+from stochflow.numerics.noise import Noise
+
+_global_generator = threading.Lock()
+
+
+def _cast(item: Any, like: Tensor) -> Any:
+    """A copy of a distribution with its tensors in the dtype and on the device of `like`."""
+    if isinstance(item, Tensor):
+        dtype = like.dtype if item.is_floating_point() else None
+        return item.to(like.device, dtype, copy=not item.requires_grad)
+    if type(item) in (list, tuple):
+        return type(item)(_cast(part, like) for part in item)
+    if isinstance(item, Distribution | Transform):
+        item = copy.copy(item)
+        vars(item).update({name: _cast(part, like) for name, part in vars(item).items()})
+        if isinstance(item, Distribution):
+            item._validate_args = False
+    return item
+
+
+@attrs.frozen(eq=False)
+class TorchLaw(Law):
+    """A torch distribution, in float64. Its batch shape means independent coordinates."""
+
+    distribution: Distribution = attrs.field(
+        converter=lambda given: _cast(given, torch.empty(0, dtype=torch.float64))
+    )
+
+    @property
+    def dimension(self) -> int:  # type: ignore[override]
+        return math.prod(self._shape)
+
+    @property
+    def _shape(self) -> torch.Size:
+        return self.distribution.batch_shape + self.distribution.event_shape
+
+    def _for(self, x: Tensor) -> Distribution:
+        return (
+            self.distribution
+            if x.is_cpu and x.dtype == torch.float64
+            else _cast(self.distribution, x)
+        )
+
+    def draw(self, noise: Noise, n: int, stream: str = "sample") -> Tensor:
+        u = noise.uniform(stream, (n, self.dimension))
+        try:
+            return self._for(u).icdf(u)
+        except NotImplementedError:
+            sample = (
+                self.distribution.rsample
+                if self.distribution.has_rsample
+                else self.distribution.sample
+            )
+        parts = []
+        with _global_generator, torch.random.fork_rng(devices=[]):
+            for seed in seeds(noise, stream):
+                torch.default_generator.manual_seed(seed)
+                parts.append(sample((n,)))
+        return torch.stack(parts).reshape(u.shape).to(u)
+
+    def cdf(self, x: Tensor) -> Tensor:
+        law = self._for(x := floats(x))
+        support = getattr(law, "component_distribution", law).support
+        low, high = getattr(support, "lower_bound", None), getattr(support, "upper_bound", None)
+        p = law.cdf(x)
+        p = p if low is None or np.ndim(low) > len(self._shape) else p.masked_fill(x <= low, 0)
+        return (
+            p if high is None or np.ndim(high) > len(self._shape) else p.masked_fill(x >= high, 1)
+        )
+
+    def quantile(self, u: Tensor) -> Tensor:
+        try:
+            return self._for(u := floats(u)).icdf(u)
+        except NotImplementedError:
+            return super().quantile(u)
+
+    def log_density(self, x: Tensor) -> Tensor:
+        law = self._for(x := floats(x))
+        if law.support.is_discrete:
+            raise NotImplementedError(f"{law} is discrete, and has no density")
+        points = x.reshape(x.shape[:-1] + self._shape)
+        logs = law.log_prob(points).masked_fill(~law.support.check(points), -math.inf)
+        return logs.reshape(*x.shape[:-1], -1).sum(-1)
+
+
+@attrs.frozen(eq=False)
+class SciPyLaw(Law):
+    """A frozen continuous SciPy distribution. Array parameters mean independent coordinates."""
+
+    distribution: Any
+
+    def __attrs_post_init__(self) -> None:
+        if self._univariate and np.isnan(self.distribution.ppf(0.5)).any():
+            raise InputError(f"SciPy rejects the parameters of {self!r}; is the scale positive?")
+
+    @property
+    def _univariate(self) -> bool:
+        return hasattr(self.distribution, "ppf")
+
+    @property
+    def dimension(self) -> int:  # type: ignore[override]
+        law = self.distribution
+        return np.size(law.ppf(0.5) if self._univariate else law.rvs(random_state=0))
+
+    def _apply(self, method: str, x: Tensor) -> Tensor:
+        x = floats(x)
+        return tensor(getattr(self.distribution, method)(x.numpy(force=True)), x)
+
+    def draw(self, noise: Noise, n: int, stream: str = "sample") -> Tensor:
+        # SciPy inverts many distribution functions one point at a time; its samplers are fast.
+        size = (n, self.dimension) if self._univariate else n
+        parts = [
+            self.distribution.rvs(size, np.random.default_rng(seed))
+            for seed in seeds(noise, stream)
+        ]
+        return tensor(np.reshape(parts, (*noise.batch, n, -1)), noise.like)
+
+    def cdf(self, x: Tensor) -> Tensor:
+        # SciPy's circular laws go on counting turns outside one period.
+        return self._apply("cdf", x).clamp(0, 1) if self._univariate else super().cdf(x)
+
+    def log_density(self, x: Tensor) -> Tensor:
+        logs = self._apply("logpdf", x)
+        return logs.sum(-1) if self._univariate else logs.reshape(floats(x).shape[:-1])
+
+    def score(self, x: Tensor) -> Tensor:
+        """By central differences, since autograd cannot see into SciPy."""
+        if x.requires_grad and torch.is_grad_enabled():
+            raise InputError(f"gradients cannot pass through {self!r}; use a torch distribution")
+        spread = self.sample(64).std(0).to(x.device)
+        steps, points = torch.diag(1e-5 * spread), x.double()[..., None, :]
+        rise = self.log_density(points + steps) - self.log_density(points - steps)
+        return (rise / (2e-5 * spread)).to(x)
+
+    def __repr__(self) -> str:
+        law = self.distribution
+        if not self._univariate:
+            return f"scipy.stats.{type(law).__name__.removesuffix('_frozen')}"
+        arguments = [*map(str, law.args), *(f"{key}={value}" for key, value in law.kwds.items())]
+        return f"scipy.stats.{law.dist.name}({', '.join(arguments)})"

@@ -1,0 +1,89 @@
+"""Users' numbers on the way in: copied and checked, unless they require a gradient."""
+
+import functools
+import math
+from typing import Any
+
+import attrs
+import numpy as np
+import torch
+from torch import Tensor
+
+from stochflow.errors import InputError, finite
+
+Number = float | Tensor
+
+
+def as_tensor(name: str, value: Any) -> Tensor:
+    """A finite float64 copy of `value`, or `value` itself if it requires a gradient."""
+    if isinstance(value, Tensor) and not value.is_complex():
+        out = value if value.requires_grad else value.to(torch.float64, copy=True)
+    else:
+        try:
+            numbers = np.asarray(value)
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"{name} must be numbers in rows of equal length ({error})") from error
+        if numbers.dtype.kind not in "biuf":
+            raise InputError(f"{name} must be real numbers, got {value!r:.80}")
+        out = torch.from_numpy(np.array(numbers, np.float64, order="C"))
+    if not all_finite(out):
+        where = (~out.isfinite()).nonzero()[0].tolist()
+        place = f" at index {where}" if where else ""
+        raise InputError(f"{name} must be finite, got {out[*where].item()}{place}")
+    return out
+
+
+def all_finite(x: Tensor) -> bool:
+    """Whether `x` has no NaN or infinity. A sum settles it unless the sum overflows."""
+    return math.isfinite(x.sum().item()) or bool(x.isfinite().all())
+
+
+def parameter(
+    name: str, value: Any, *, positive: bool = False, per_coordinate: bool = False
+) -> Number:
+    """A component's parameter as a float, or as a tensor if it is a vector or is being fitted."""
+    out = as_tensor(name, finite(name, value) if isinstance(value, bool) else value)
+    if out.ndim > per_coordinate or not out.numel():
+        wanted = "one number" + " or one per coordinate" * per_coordinate
+        raise InputError(f"{name} must be {wanted}, got shape {list(out.shape)}")
+    if positive and not (out > 0).all():
+        raise InputError(f"{name} must be positive, got {out.tolist()}")
+    return out if out.requires_grad or out.numel() > 1 else out.item()
+
+
+def checked(check: Any, default: Any = attrs.NOTHING, **options: Any) -> Any:
+    """An attrs field that passes through `check(name, value, **options)`."""
+    convert = functools.partial(_convert, check, options)
+    return attrs.field(default=default, converter=attrs.Converter(convert, takes_field=True))
+
+
+def _convert(check: Any, options: dict[str, Any], value: Any, field: Any) -> Any:
+    return check(field.name, value, **options)
+
+
+def of_type(name: str, value: Any, *, base: type) -> Any:
+    """`value`, which must be an instance of `base`."""
+    if not isinstance(value, base):
+        hint = ""
+        if isinstance(value, type) and issubclass(value, base):
+            hint = f"; call the class, as in {value.__name__}()"
+        raise InputError(f"{name} must be a {base.__name__}, got {value!r:.80}{hint}")
+    return value
+
+
+def function(name: str, value: Any) -> Any:
+    """`value`, which must be callable."""
+    if not callable(value):
+        raise InputError(f"{name} must be a function, got {value!r:.80}")
+    return value
+
+
+def along(name: str, value: Number, x: Tensor) -> Number:
+    """A parameter that may have one entry per coordinate, ready to combine with `[..., d]`."""
+    if not isinstance(value, Tensor):
+        return value
+    if value.numel() not in (1, x.shape[-1]):
+        raise InputError(
+            f"{name} has {value.numel()} entries, but the points have {x.shape[-1]} coordinates"
+        )
+    return value.to(x)
