@@ -2,26 +2,28 @@
 
 import math
 
+import attrs
 import numpy as np
 
-from stochflow.transforms import Estimate, Inverter
-from stochflow.transforms.base import Transform
+from stochflow_laplace.rule import FixedRule, size
 
-_BINOMIAL = np.array([math.comb(20, j) for j in range(21)]) / 2**20
+_DAMPING = 11.7  # The alias exp(−2A) f(3t) balances the rounding error exp(A) ε.
+_AVERAGED = 20
+_TAPER = np.cumsum([math.comb(_AVERAGED, j) for j in range(_AVERAGED)])[::-1] / 2**_AVERAGED
 
 
-class Euler(Inverter):
-    """f(t) ≈ exp(A/2)/t Σ' (−1)^k Re F((A + 2πik)/2t), summed by Euler's method."""
+@attrs.frozen(kw_only=True)
+class Euler(FixedRule):
+    """t f(t) ≈ exp(A) Σ′ (−1)^k Re F((A + iπk)/t), with the last 21 partial sums averaged.
 
-    def invert(
-        self, transform: Transform, t: np.ndarray, *, abscissa: float, rtol: float
-    ) -> Estimate:
-        k = np.arange(81)
-        values = transform(abscissa + (12 + 1j * np.pi * k) / t[:, None])
-        values = np.moveaxis(values, (0, 1), (-2, -1))
-        terms = values.real * np.where(k, (-1.0) ** k, 0.5)
-        sums = terms.cumsum(-1)
-        value, coarse = sums[..., -21:] @ _BINOMIAL, sums[..., -41:-20] @ _BINOMIAL
-        error = 4 * abs(value - coarse) + 1e-14 * abs(values).sum(-1) + 1e-9 * abs(value)
-        scale = np.exp(12 + abscissa * t) / t
-        return Estimate(np.moveaxis(scale * value, -1, 0), np.moveaxis(scale * error, -1, 0))
+    The average has binomial weights. The method is Abate and Whitt's (1995).
+    """
+
+    terms: int = size("terms", 80, least=_AVERAGED + 1, most=100_000)
+
+    def nodes(self) -> np.ndarray:
+        return _DAMPING + 1j * np.pi * np.arange(self.terms)
+
+    def combine(self, values: np.ndarray) -> np.ndarray:
+        weights = np.concatenate([[0.5], np.ones(self.terms - _AVERAGED - 1), _TAPER])
+        return math.exp(_DAMPING) * (values.real @ (weights * (-1) ** np.arange(self.terms)))

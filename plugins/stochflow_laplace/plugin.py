@@ -5,8 +5,12 @@ from collections.abc import Iterator
 from stochflow.registry import Component, hookimpl
 
 INVERTERS = [
-    ("auto", "euler:Euler", "Euler's method"),
-    ("euler", "euler:Euler", "Fourier series on a vertical line, with Euler summation"),
+    ("auto", "auto:Auto", "Fourier series, refined until its error is known"),
+    ("euler", "euler:Euler", "Abate–Whitt: Fourier series with Euler summation"),
+    ("dehoog", "dehoog:DeHoog", "Fourier series as a continued fraction"),
+    ("talbot", "talbot:Talbot", "Contour round the negative axis; needs F left of the abscissa"),
+    ("cme", "cme:CME", "Concentrated matrix exponentials; does not ring at jumps"),
+    ("stehfest", "stehfest:Stehfest", "Gaver–Stehfest; needs F only for real s"),
 ]
 
 

@@ -19,7 +19,7 @@ class Estimate:
 
     def __init__(self, value: ArrayLike, error: ArrayLike = 0.0) -> None:
         value = np.asarray(value) + 0.0
-        error = np.array(np.broadcast_to(error, value.shape), dtype=float)
+        error = np.full(value.shape, error, dtype=float)
         if not (error >= 0).all():
             raise InputError(f"an error bar must be zero or positive, got {error}")
         self.__attrs_init__(np.asarray(value), error)  # type: ignore[attr-defined]

@@ -1,0 +1,179 @@
+"""The Fourier series of f on a vertical line, and what it reveals of its own error.
+
+With period P and nodes s_k = a + 2πi(k + ½)/P,
+
+    f(t) − exp(−aP) f(t + P) + … = (2/P) Re Σ_k F(s_k) exp(s_k t).
+
+Weights that fall smoothly from 1 to 0 cut the sum off. That blurs f over a short stretch round
+t, so the sum converges exponentially wherever f is smooth, whatever f does elsewhere. Times of
+similar size share one line, and so share all evaluations of F.
+"""
+
+import functools
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from stochflow_laplace.sampling import EPS
+
+FLAT = 0.35
+"""The share of the terms that carry full weight."""
+
+_DECAY = 41.23  # aP, so that the alias is 1e-18 f(t + P). Not round, lest a node fall on s = 0.
+_KAISER = 39.0  # Side lobes below rounding error.
+_BEFORE_ZERO = -_KAISER / (math.pi * (1 - FLAT)) * np.array([1.01, 1.09, 1.2, 1.33, 1.47, 1.62])
+_CLUSTER = np.arange(12) * (0.8 + 0.6j) * 2.3e-3 + 1j * math.pi
+_SIXTH_DIFFERENCE = np.diff(np.eye(12), 6) / math.sqrt(math.comb(12, 6)) + 0j
+_TILE = 2**18
+
+
+class Sums(NamedTuple):
+    """One evaluation of the series. Each array is `[V, T]`: components by times."""
+
+    value: np.ndarray
+    ripple: np.ndarray
+    """The amplitude at t of the highest frequencies that were summed."""
+    noise: np.ndarray
+    """A bound on the effect of rounding, in F and in the sum."""
+    alias: np.ndarray
+    """A bound on the effect of f(t + P)."""
+    leak: np.ndarray
+    """The sum just before time zero, on the scale of `noise`, unless f is plainly late."""
+    late: np.ndarray
+    """Where f has its weight after t, so that a line further right would be more accurate."""
+
+
+class Lines:
+    """The lines for times `t`. Those with the same `top` are adjacent and share a line.
+
+    Each line has period `span` × `top`. A longer span gives less rounding error for a
+    decaying f, and a larger `lift` moves the line to the right, which suits a rising one.
+    """
+
+    def __init__(self, t: np.ndarray, top: np.ndarray, span: float, lift: float = 1.0) -> None:
+        self.t, self.top, self.span, self.lift = t, top, span, lift
+        starts = [0, *((top[1:] != top[:-1]).nonzero()[0] + 1).tolist()]
+        self._slices = list(pairwise([*starts, len(t)]))
+        self._counts = [stop - start for start, stop in self._slices]
+        self._rate = 1 / (span * top.take(starts))
+
+    def only(self, keep: np.ndarray) -> "Lines":
+        """The same lines for some of the times."""
+        return Lines(self.t[keep], self.top[keep], self.span, self.lift)
+
+    def nodes(self, size: int) -> np.ndarray:
+        """`[lines, size + 13]`: the series, a cluster that shows the noise, and one real point."""
+        return _plan(size, self.lift).nodes * self._rate[:, None]
+
+    def sum(self, values: np.ndarray) -> Sums:
+        """The series from F at the nodes, `[V, lines, size + 13]`."""
+        size, decay = values.shape[-1] - 13, _DECAY * self.lift
+        plan, terms = _plan(size, self.lift), values[..., :size]
+        weighted = terms.swapaxes(0, 1)[:, None] * plan.weights[:, None]
+        rate = self._rate.repeat(self._counts)
+        turns = self.t * rate
+        sums = self._at(weighted, turns)
+        low, high = plan.early
+        blocks = weighted.reshape(-1, len(low)) @ low
+        early = np.vecdot(high, blocks.reshape(*weighted.shape[:-1], *high.shape), axis=-2)
+        leak = 4 * abs(early[:, 0].real).max(-1).T
+
+        # Rounding of F itself, and of its argument, which counts for |s F'(s)|.
+        magnitude = abs(terms)
+        head = magnitude[..., :8].max(-1) + 1e-307
+        spread = 4 * magnitude[..., 1:] + plan.index * abs(terms[..., 1:] - terms[..., :-1])
+        scatter = abs(values[..., size:-1] @ _SIXTH_DIFFERENCE).max(-1)
+        noise = (EPS + scatter / head) * _norm(spread) + 1e-306
+        noise += abs(early[:, 1]).max(-1).T
+
+        # Late values of f show before time zero, and in F at the real point σ = a/8, through
+        # f(u) ≤ σ F(σ) exp(σu). That holds for a rising f; an oscillating one needs a margin.
+        real = abs(values[..., -1])
+        centre = np.log(real / head + 1e-300) / (0.875 * decay)
+        bound = real * np.where(centre > 0.5, size, 10) * (decay / 16 * math.exp(-0.84 * decay))
+
+        noise, leak, bound, centre = np.array([noise, leak, bound, centre]).repeat(self._counts, -1)
+        gain = np.exp(decay * turns) * (2 * rate)
+        noise, leak = noise * gain, leak * gain
+        return Sums(
+            value=sums[0].real * gain,
+            ripple=np.maximum(abs(sums[1]), abs(sums[2])) * gain,
+            noise=noise,
+            alias=leak + bound * (2 * rate),
+            leak=np.where(centre > 0.5, 0, leak),
+            late=centre > turns,
+        )
+
+    def _at(self, weighted: np.ndarray, turns: np.ndarray) -> np.ndarray:
+        """Σ_k weighted_k exp(2πi(k + ½) turns), each time on its line: `[3, V, T]`."""
+        size, parts = weighted.shape[-1], []
+        tile = max(_TILE // (weighted.shape[2] * math.isqrt(size)), 1)
+        for first in range(0, len(turns), tile):
+            low, high = _powers(turns[first : first + tile], size)
+            rows = weighted.reshape(len(weighted), -1, low.shape[1]).mT
+            blocks = np.empty((len(low), rows.shape[-1]), complex)
+            for line, (start, stop) in enumerate(self._slices):
+                own = slice(max(start - first, 0), max(stop - first, 0))
+                np.dot(low[own], rows[line], out=blocks[own])
+            parts.append(np.vecdot(high[:, None], blocks.reshape(len(low), -1, high.shape[1])))
+        return np.concatenate(parts).T.reshape(3, -1, len(turns))
+
+
+def _powers(turns: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """z^(j + ½) and z^(−mB) as rows, for z = exp(2πi turns) and k = mB + j, with B near √size.
+
+    They turn the series into a matrix product. Repeated products are faster than exponentials,
+    and here more accurate: the error of z only moves t, whereas the errors of large angles would
+    be independent, and would not cancel.
+    """
+    block = block_size(size)
+    root = np.exp(turns * (1j * math.pi))
+    low = np.empty((block, len(turns)), complex)
+    low[0], low[1:] = root, root * root
+    np.multiply.accumulate(low, out=low)
+    high = np.empty((size // block, len(turns)), complex)
+    high[0], high[1:] = 1, (low[-1] * root).conj()
+    return low.T, np.multiply.accumulate(high, out=high).T
+
+
+def block_size(size: int) -> int:
+    """The power of two near √size that must divide the number of terms."""
+    return 1 << (size.bit_length() - 1) // 2
+
+
+def _norm(x: np.ndarray) -> np.ndarray:
+    """The Euclidean norm of the last axis, safe from overflow and underflow."""
+    peak = x.max(-1) + 1e-307
+    x = x * (1 / peak)[..., None]
+    return peak * np.sqrt(np.vecdot(x, x))
+
+
+class _Plan(NamedTuple):
+    nodes: np.ndarray
+    weights: np.ndarray
+    index: np.ndarray
+    early: tuple[np.ndarray, np.ndarray]
+
+
+def _plan(size: int, lift: float) -> _Plan:
+    """All that depends on neither F nor t. Large plans are not worth their memory."""
+    return (_make_plan if size < 10**5 else _make_plan.__wrapped__)(size, lift)
+
+
+@functools.lru_cache(maxsize=16)
+def _make_plan(size: int, lift: float) -> _Plan:
+    k, decay = np.arange(size) + 0.5, _DECAY * lift
+    nodes = np.concatenate([decay + 2j * math.pi * k, decay + _CLUSTER, [decay / 8]])
+
+    # The cut-off, and two windows on its slope, scaled so that a jump J has ripple J/π.
+    # The ripples of two jumps can cancel under one window, but not under both.
+    flat = round(FLAT * size)
+    slope = np.pad(np.kaiser(size - flat, _KAISER), (flat, 0))
+    slope /= slope.sum()
+    middle = slope @ k
+    tilt = (k - middle) / math.sqrt(slope @ (k - middle) ** 2)
+    weights = np.array([slope[::-1].cumsum()[::-1], middle * slope, middle * slope * tilt / 2])
+    low, high = _powers(_BEFORE_ZERO / size, size)
+    return _Plan(nodes, weights + 0j, k[1:], (low.T, high.T))
