@@ -1,0 +1,3 @@
+from .law import CheckedLaw as CheckedLaw
+from .solver import Neural as Neural
+from .transform import NeuralTransform as NeuralTransform

@@ -1,0 +1,134 @@
+"""The `neural` solver: its options, and the training loop."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import torch
+from tqdm.auto import tqdm
+
+from stochflow.errors import InputError, positive, whole
+from stochflow.files import PathLike
+from stochflow.registry import instance
+from stochflow_rbm.bar import residual
+from stochflow_rbm.laws.fitted import FittedLaw
+from stochflow_rbm.solvers.base import Solver
+from stochflow_rbm.solvers.neural.checkpoint import Checkpoint
+from stochflow_rbm.solvers.neural.law import CheckedLaw
+from stochflow_rbm.solvers.neural.problem import Problem, units
+from stochflow_rbm.solvers.neural.readout import read_out
+from stochflow_rbm.solvers.neural.training import Training, cosine
+
+if TYPE_CHECKING:
+    from stochflow_rbm.model import RBM
+
+MAX_DIMENSION = 128
+MAX_COMPONENTS = 32
+
+
+def _named(check: Callable[[str, Any], Any]) -> Any:
+    return attrs.Converter(lambda value, field: check(field.name, value), takes_field=True)  # type: ignore[call-overload]
+
+
+def _components(name: str, value: Any) -> int:
+    if whole(name, value) > MAX_COMPONENTS:
+        raise InputError(f"{name} must be at most {MAX_COMPONENTS}, got {value!r}")
+    return int(value)
+
+
+def _switch(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise InputError(f"{name} must be true or false, got {value!r}")
+    return bool(value)
+
+
+def _path(name: str, value: Any) -> PathLike | None:
+    if not isinstance(value, str | os.PathLike | None):
+        raise InputError(f"{name} must be the name of a file, got {value!r}")
+    return value
+
+
+def _device(name: str, value: Any) -> torch.device:
+    try:
+        torch.Generator(value)
+        return torch.empty(0, device=value).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        cause = str(error).splitlines()[0].split(". ")[0]
+        raise InputError(f"{name} {value!r} cannot be used ({cause}); try 'cpu'") from error
+
+
+@attrs.frozen(kw_only=True)
+class Neural(Solver):
+    """Learns log φ_0 and every log φ_k by the method of Dai and Zhang, arXiv 2607.08091.
+
+    - `components` couples the coordinates: the law is a mixture of that many products. With 1 it
+      has the published form, which holds independent coordinates only.
+    - `steps` updates of `batch` points are taken, unless the budget ends first.
+    - `cold_start` keeps the product form's rates out of the network's units.
+    - `check` is the solver that the error bars are measured against. It never changes a value.
+    - `checkpoint` is a file to resume from, saved every `checkpoint_every` seconds and at the end.
+    - `progress` shows a bar on standard error; by default, if that is a terminal.
+    """
+
+    components: int = attrs.field(default=8, converter=_named(_components))
+    steps: int = attrs.field(default=10_000, converter=_named(whole))
+    batch: int = attrs.field(default=128, converter=_named(whole))
+    learning_rate: float = attrs.field(default=0.01, converter=_named(positive))
+    cold_start: bool = attrs.field(default=False, converter=_named(_switch))
+    check: str | Solver = "auto"
+    device: torch.device = attrs.field(default="cpu", converter=_named(_device))
+    checkpoint: PathLike | None = attrs.field(default=None, converter=_named(_path))
+    checkpoint_every: float = attrs.field(default=60.0, converter=_named(positive))
+    progress: bool | None = None
+
+    def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> CheckedLaw:
+        deadline = time.monotonic() + 0.95 * budget
+        if rbm.dimension > MAX_DIMENSION:
+            raise InputError(
+                f"neural takes up to {MAX_DIMENSION} dimensions, got {rbm.dimension}; "
+                "use method 'auto'"
+            )
+        problem = Problem(rbm, units(rbm, cold_start=self.cold_start), self.device)
+        training, checkpoint = Training(problem, self.components, self.batch, seed), None
+        if self.checkpoint is not None:
+            settings = {"components": self.components, "cold_start": self.cold_start, "seed": seed}
+            checkpoint = Checkpoint(self.checkpoint, rbm, settings)
+            checkpoint.resume(training)
+        # The check runs first, so that a model it refuses costs no training.
+        reference = instance("rbm-solver", self.check).solve(
+            rbm, rtol=max(rtol, 1e-3), budget=budget / 4, seed=seed
+        )
+        self._train(training, checkpoint, deadline)
+        transform = read_out(training.network, problem, rbm.push_rates)
+        evidence: dict[str, float | str] = {
+            "updates": f"{training.step} of {self.steps}",
+            "residual": residual(rbm, transform, seed=seed),
+            "checked by": reference.method,
+        }
+        return CheckedLaw(rbm, FittedLaw(rbm, transform, "neural"), reference, "neural", evidence)
+
+    def _train(self, training: Training, checkpoint: Checkpoint | None, deadline: float) -> None:
+        saved = now = time.monotonic()
+        # Weights are noisy at a high rate, so the rate also falls as the time runs out.
+        fade = max(0.25 * (deadline - now), 1e-9)
+        hidden = None if self.progress is None else not self.progress
+        with tqdm(
+            desc="neural", total=self.steps, initial=training.step, unit="update", disable=hidden
+        ) as bar:
+            while training.step < self.steps:
+                share = cosine(training.step, self.steps) * min(1, max(0, deadline - now) / fade)
+                loss = training.update(self.learning_rate * share)
+                bar.update()
+                if training.step % 200 == 0:  # reading from the device makes the host wait for it
+                    training.require_finite()
+                    bar.set_postfix(loss=f"{loss.item():.1e}", refresh=False)
+                if (now := time.monotonic()) >= deadline:
+                    break
+                if checkpoint and now - saved >= self.checkpoint_every:
+                    checkpoint.save(training)
+                    saved = now
+        training.require_finite()
+        if checkpoint:
+            checkpoint.save(training)
