@@ -16,6 +16,11 @@ from stochflow_laplace.series import FLAT, Lines, Sums, block_size
 _FIRST = 320  # Terms that resolve a smooth f at times down to a sixteenth of the period.
 _SCAN = 11_000.0  # ωt up to which a rough transform is summed in full: 20,480 terms.
 _NEAR_JUMP = 81_920  # Terms after which a time counts as lying on a jump or a kink.
+_ENTRIES = 2**23  # Terms times components on one line, which bounds the memory.
+
+
+class AbscissaError(InputError):
+    """The transform is not analytic to the right of the given abscissa."""
 
 
 class _Found(NamedTuple):
@@ -84,32 +89,31 @@ class Auto(Inverter):
     ) -> _Found:
         """Quadruple the terms until the series has passed `frequency`, and has converged."""
         size = _FIRST * round(lines.span / 4)
-        most = max(min(self.max_terms, 2**22 // len(sums.value)), size)
+        most = min(self.max_terms, max(_ENTRIES // len(sums.value), _NEAR_JUMP // 4))
+        most -= most % block_size(most)
         needed = frequency * lines.top * (lines.span / (2 * math.pi * FLAT))
-        found, pending, before = None, np.arange(len(needed)), sums
+        found, pending, before = None, np.arange(len(needed)), None
         while True:
             if (sums.leak > 1e3 * sums.noise).any():
                 _require_causal(sample, lines, size, sums)
             floor, blur = sums.noise + sums.alias, 3 * sums.ripple
             moving = blur > np.maximum(0.5 * rtol * abs(sums.value), 4 * floor)
-            new = _Found(
-                sums.value, blur + floor, floor, sums.late | (sums.alias > 10 * sums.noise)
-            )
-            if found is None:
-                found = new
-                if not moving.any() and needed.max() <= size:
-                    return found
-            following = min(4 * size, most - most % block_size(most))
-            error = np.where(moving, _slow_error(sums, before), 0) + new.error
-            error[:, needed > size] = math.inf
-            for old, part in zip(found, new._replace(error=error), strict=True):
-                old[:, pending] = part
-            keep = (needed > size) | (moving.any(0) & (size < _NEAR_JUMP))
-            if following <= size or not keep.any():
+            late = sums.late | (sums.alias > 10 * sums.noise)
+            new, short = _Found(sums.value, blur + floor, floor, late), needed > size
+            found = found or new
+            if moving.any() or short.any():
+                new.error[moving] += _slow_error(sums, before)[moving]
+                new.error[:, short] = math.inf
+            elif found is new:
                 return found
-            lines, needed, pending, size = lines.only(keep), needed[keep], pending[keep], following
-            before = Sums(*(part[:, keep] for part in sums))
-            sums = _sum(sample, lines, size)
+            for old, part in zip(found, new, strict=True):
+                old[:, pending] = part
+            keep = np.where(short, needed <= most, moving.any(0) & (size < _NEAR_JUMP))
+            if size >= most or not keep.any():
+                return found
+            lines, needed, pending = lines.only(keep), needed[keep], pending[keep]
+            before, size = Sums(*(part[:, keep] for part in sums)), min(4 * size, most)
+            sums = _sum(sample, lines, size, len(sums.value))
 
     def _move_lines(
         self, sample: Samples, t: np.ndarray, frequency: np.ndarray, rtol: float, found: _Found
@@ -120,23 +124,25 @@ class Auto(Inverter):
             missed = found.error > rtol * abs(found.value)
             return missed & (found.error <= 5 * found.floor)
 
-        def attempt(wanted: np.ndarray, ratio: float, span: float, lift: float) -> None:
-            keep = wanted.any(0)
-            if not keep.any():
-                return
-            lines = Lines(t[keep], _tops(t[keep], ratio), span, lift)
-            nodes = lines.nodes(_FIRST * round(span / 4))
-            new = self._refine(sample, lines, frequency[keep], rtol, lines.sum(sample(nodes)))
-            better = new.error < found.error[:, keep]
-            for old, part in zip(found, new, strict=True):
-                old[:, keep] = np.where(better, part, old[:, keep])
+        def attempt(wanted: np.ndarray, ratio: float, span: float, lift: float) -> np.ndarray:
+            """Returns where the new line has helped, and f is still late."""
+            keep, late = wanted.any(0), np.zeros_like(wanted)
+            if keep.any():
+                lines = Lines(t[keep], _tops(t[keep], ratio), span, lift)
+                nodes = lines.nodes(_FIRST * round(span / 4))
+                new = self._refine(sample, lines, frequency[keep], rtol, lines.sum(sample(nodes)))
+                better = new.error < found.error[:, keep]
+                late[:, keep] = better & new.late
+                for old, part in zip(found, new, strict=True):
+                    old[:, keep] = np.where(better, part, old[:, keep])
+            return late
 
         seen = abs(found.value) > found.error
-        attempt(improvable() & seen & ~found.late, ratio=4, span=16, lift=1)
         # Before a delay f is exactly zero, and no line would ever meet a relative tolerance.
-        hopeful = seen | (frequency * t < _SCAN / 4)
-        for lift in (2, 4, 8, 16):
-            attempt(improvable() & hopeful & found.late, ratio=1 + 1 / lift, span=4, lift=lift)
+        late = found.late & (seen | (frequency * t < _SCAN / 4))
+        attempt(improvable() & seen & ~found.late, ratio=4, span=16, lift=1)
+        for lift in (2, 3, 5, 8, 13):
+            late = attempt(improvable() & late, ratio=1 + 1 / lift, span=4, lift=lift)
 
 
 def _tops(t: np.ndarray, ratio: float) -> np.ndarray:
@@ -146,9 +152,9 @@ def _tops(t: np.ndarray, ratio: float) -> np.ndarray:
     return t[band.searchsorted(band)]
 
 
-def _sum(sample: Samples, lines: Lines, size: int) -> Sums:
+def _sum(sample: Samples, lines: Lines, size: int, components: int) -> Sums:
     """The series with `size` terms, a few lines at a time if they are long."""
-    group = np.unique(-lines.top, return_inverse=True)[1] // max(2**19 // size, 1)
+    group = np.unique(-lines.top, return_inverse=True)[1] // max(2**19 // (size * components), 1)
     parts = []
     for index in range(group[-1] + 1):
         some = lines.only(group == index)
@@ -159,15 +165,19 @@ def _sum(sample: Samples, lines: Lines, size: int) -> Sums:
     return Sums(*(np.concatenate(part, -1) for part in zip(*parts, strict=True)))
 
 
-def _slow_error(sums: Sums, before: Sums) -> np.ndarray:
+def _slow_error(sums: Sums, before: Sums | None) -> np.ndarray:
     """What the ripple leaves out at a singular point of f, judged by its trend.
 
     A ripple that grows means a spike narrower than the series resolves, of unknown height. One
-    that hardly falls means a jump, a cusp or a logarithm, whose value may go on drifting.
+    that hardly falls means a jump, a cusp or a logarithm, whose value may go on drifting. The two
+    edges of a narrow pulse can cancel in one ripple, so the one before counts too.
     """
-    trend = np.inf if before is sums else sums.ripple / before.ripple
+    if before is None:
+        return np.full(sums.value.shape, math.inf)
+    trend = sums.ripple / before.ripple
     drift = np.where(trend > 0.55, 20 * abs(sums.value - before.value), 0)
-    return np.where(trend > 1.1, math.inf, drift)
+    hidden = np.where(trend > 0.01, 2 * np.maximum(before.ripple - sums.ripple, 0), 0)
+    return np.where(trend > 1.1, math.inf, drift + hidden)
 
 
 def _require_causal(sample: Samples, lines: Lines, size: int, sums: Sums) -> None:
@@ -177,13 +187,13 @@ def _require_causal(sample: Samples, lines: Lines, size: int, sums: Sums) -> Non
     """
     keep = (sums.leak > 1e3 * sums.noise).any(0)
     doubled = Lines(lines.t[keep], lines.top[keep], 2 * lines.span, 2 * lines.lift)
-    leak, again = sums.leak[:, keep], _sum(sample, doubled, 2 * size)
+    leak, again = sums.leak[:, keep], _sum(sample, doubled, 2 * size, len(sums.value))
     if ((abs(again.leak - leak) < 0.2 * leak) & (again.leak > 1e3 * again.noise)).any():
         raise _singular(sample, "or its values there are not those of an analytic function")
 
 
 def _singular(sample: Samples, detail: str) -> InputError:
-    return InputError(
+    return AbscissaError(
         f"the transform has a singularity to the right of abscissa = {sample.abscissa:g}, "
         f"{detail}. Set abscissa to the largest real part of any singularity"
     )

@@ -89,21 +89,15 @@ class Probe:
 
         Roughness below `scan / top` is left to the series itself, which sees all that it spans.
         """
-        # Noise is as rough on the slanted ray, where delays and oscillations are smooth. Once
-        # cancellation has taken nearly all digits, what follows may look like anything.
-        upright, slanted = abs(self._filtered[..., 0]).swapaxes(0, 1)
-        nearby = sliding_window_view(np.pad(slanted, [(0, 0), (2, 2)]), 5, -1)
-        noisy = upright < 20 * np.fmax.reduce(nearby, -1)
-        lost = np.logical_or.accumulate(noisy & (upright > 1e-4 * self._first[:, 0]), -1)
         strength = np.nan_to_num(self._size[:, 0]) * self._radii
-        amplitude = np.minimum(upright * self._radii, strength) * (self._rough & ~noisy & ~lost)
-
-        own = self._radii * tops[:, None] > 29
-        floor = _FAINT * strength[:, own.argmax(-1)]
-        rough = own & (amplitude[:, None] > floor[..., None]).any(0)
-        if (rough & (self._radii * tops[:, None] > 100)).any():
+        floor = _FAINT * strength[:, (self._radii * tops[:, None] > 29).argmax(-1), None]
+        ahead = self._radii * tops[:, None] > 100  # The first series spans all that is lower.
+        amplitude = np.minimum(abs(self._filtered[:, 0, :, 0]) * self._radii, strength)
+        amplitude = np.where(self._rough, amplitude, 0)
+        rough = ahead & (amplitude[:, None] > floor).any(0)
+        if rough.any():
             amplitude = np.minimum(amplitude, self._closer(sample, rough.any(0)) * self._radii)
-            rough = own & (amplitude[:, None] > floor[..., None]).any(0)
+            rough = ahead & (amplitude[:, None] > floor).any(0)
         highest = 1.3 * np.where(rough, self._radii, 0).max(-1)
 
         lows = scan / tops[:, None] * 2.0 ** np.arange(-3, math.log2(REACH / scan))
@@ -119,11 +113,26 @@ class Probe:
         """
         first, last = rough.nonzero()[0][[0, -1]]
         logs = np.arange(-256, 257 + 32 * (last - first)) / 64
-        values = sample(self._offset + 1j * self._radii[first] * np.exp(logs))
+        rays = np.exp(np.concatenate([logs + 0.5j * math.pi, logs[224:-225] + 1j * _SLANT]))
+        values = sample(self._offset + self._radii[first] * rays)
+        vertical, both = values[:, : len(logs)], [values[:, 224 : len(logs) - 225]]
+        both.append(values[:, len(logs) :])
+        fine = abs(sliding_window_view(np.array(both), 33, -1) @ HIGH_PASS)
+        upright, slanted = fine.reshape(2, len(values), -1, 32).max(-1)
         window = _window(logs[:513] + 0.5j * math.pi, 0.5)
-        residue = (sliding_window_view(values, 513, -1)[:, ::32] @ window).imag / abs(window).sum()
-        fine = abs(sliding_window_view(values[:, 224:-225], 33, -1) @ HIGH_PASS)
-        fine = fine.reshape(len(values), -1, 32).max(-1)
+        stretches = sliding_window_view(vertical, 513, -1)[:, ::32]
+        residue = abs((stretches @ window).imag) / abs(window).sum()
+        residue[residue < 1e-13 * abs(stretches).max(-1)] = 0
+
+        # Noise is as rough on the slanted ray, where delays and oscillations are smooth. Once
+        # cancellation has taken nearly all digits, what follows may look like anything.
+        noise = 30 * sliding_window_view(np.pad(slanted, [(0, 0), (2, 2)]), 5, -1).max(-1)
+        noisy = np.fmax(upright, residue) < noise
+        size = self._first[:, 0, first : last + 1]
+        lost = np.logical_or.accumulate((slanted > 1e-4 * size) & (upright < 30 * slanted), -1)
+        signal = np.fmax(upright, 100 * residue)
         closer = np.zeros(self._rough.shape)
-        closer[:, first : last + 1] = np.nan_to_num(np.fmax(fine, 100 * abs(residue)), nan=math.inf)
+        closer[:, first : last + 1] = np.where(
+            noisy | lost | (signal < 0.1 * _FAINT * size), 0, signal
+        )
         return closer

@@ -54,9 +54,14 @@ class FixedRule(Inverter):
             advice = "; this method needs it on the left too, unlike 'auto'"
             sample.require_finite(nodes, values, advice * self.needs_left_half_plane)
             value = self.combine(values) / t
-            value = sample.restore(t, value, np.zeros(value.shape)).value
-            error = (abs(value - check.value) + check.error) * (1 + 1e-15)
-        return Estimate(value, np.where(np.isfinite(error), error, np.inf))
+            return judged(sample.restore(t, value, np.zeros(value.shape)).value, check)
+
+
+def judged(value: np.ndarray, check: Estimate) -> Estimate:
+    """`value` with an error bar that covers all that the bar of `check` covers."""
+    with np.errstate(all="ignore"):
+        error = (abs(value - check.value) + check.error) * (1 + 1e-15)
+    return Estimate(value, np.where(np.isfinite(error), error, np.inf))
 
 
 def size(name: str, default: int, least: int, most: int) -> int:

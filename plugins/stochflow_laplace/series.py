@@ -24,8 +24,11 @@ FLAT = 0.35
 _DECAY = 41.23  # aP, so that the alias is 1e-18 f(t + P). Not round, lest a node fall on s = 0.
 _KAISER = 39.0  # Side lobes below rounding error.
 _BEFORE_ZERO = -_KAISER / (math.pi * (1 - FLAT)) * np.array([1.01, 1.09, 1.2, 1.33, 1.47, 1.62])
-_CLUSTER = np.arange(12) * (0.8 + 0.6j) * 2.3e-3 + 1j * math.pi
-_SIXTH_DIFFERENCE = np.diff(np.eye(12), 6) / math.sqrt(math.comb(12, 6)) + 0j
+# Twelve close points, less a polynomial through them, leave the noise of F. They are unevenly
+# spaced, because the rounding errors of even steps can line up.
+_UNEVEN = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37]) - 4
+_CLUSTER = _UNEVEN * (4e-3 + 3e-3j) + 1j * math.pi
+_RESIDUAL = np.linalg.qr(np.vander(_UNEVEN, 6), "complete")[0][:, 6:] + 0j
 _TILE = 2**18
 
 
@@ -84,15 +87,17 @@ class Lines:
         magnitude = abs(terms)
         head = magnitude[..., :8].max(-1) + 1e-307
         spread = 4 * magnitude[..., 1:] + plan.index * abs(terms[..., 1:] - terms[..., :-1])
-        scatter = abs(values[..., size:-1] @ _SIXTH_DIFFERENCE).max(-1)
-        noise = (EPS + scatter / head) * _norm(spread) + 1e-306
+        scatter = abs((values[..., size:-1] - values[..., size, None]) @ _RESIDUAL).max(-1)
+        # Scatter beyond rounding means cancellation in F, whose errors add up along the line.
+        relative = np.maximum(8 * scatter / head - 16 * EPS, 1.5 * EPS)
+        noise = relative * _norm(spread) + 1e-306
         noise += abs(early[:, 1]).max(-1).T
 
-        # Late values of f show before time zero, and in F at the real point σ = a/8, through
+        # Late values of f show before time zero, and in F at a real point σ < a, through
         # f(u) ≤ σ F(σ) exp(σu). That holds for a rising f; an oscillating one needs a margin.
-        real = abs(values[..., -1])
-        centre = np.log(real / head + 1e-300) / (0.875 * decay)
-        bound = real * np.where(centre > 0.5, size, 10) * (decay / 16 * math.exp(-0.84 * decay))
+        real, sigma = abs(values[..., -1]), _real_point(decay)
+        centre = np.log(real / head + 1e-300) / (decay - sigma)
+        bound = real * np.where(centre > 0.5, size, 10) * (sigma * math.exp(1.25 * sigma - decay))
 
         noise, leak, bound, centre = np.array([noise, leak, bound, centre]).repeat(self._counts, -1)
         gain = np.exp(decay * turns) * (2 * rate)
@@ -101,7 +106,7 @@ class Lines:
             value=sums[0].real * gain,
             ripple=np.maximum(abs(sums[1]), abs(sums[2])) * gain,
             noise=noise,
-            alias=leak + bound * (2 * rate),
+            alias=leak + bound * rate,
             leak=np.where(centre > 0.5, 0, leak),
             late=centre > turns,
         )
@@ -128,19 +133,24 @@ def _powers(turns: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     and here more accurate: the error of z only moves t, whereas the errors of large angles would
     be independent, and would not cancel.
     """
-    block = block_size(size)
+    block = math.gcd(size, block_size(size))
     root = np.exp(turns * (1j * math.pi))
-    low = np.empty((block, len(turns)), complex)
+    low = np.empty((block, len(turns)), root.dtype)
     low[0], low[1:] = root, root * root
     np.multiply.accumulate(low, out=low)
-    high = np.empty((size // block, len(turns)), complex)
+    high = np.empty((size // block, len(turns)), root.dtype)
     high[0], high[1:] = 1, (low[-1] * root).conj()
     return low.T, np.multiply.accumulate(high, out=high).T
 
 
 def block_size(size: int) -> int:
-    """The power of two near √size that must divide the number of terms."""
+    """A power of two near √size. The series is fastest if it divides the number of terms."""
     return 1 << (size.bit_length() - 1) // 2
+
+
+def _real_point(decay: float) -> float:
+    """σP: as near aP as leaves the bound on the alias negligible."""
+    return 0.7 * (decay - 33.87)
 
 
 def _norm(x: np.ndarray) -> np.ndarray:
@@ -165,7 +175,7 @@ def _plan(size: int, lift: float) -> _Plan:
 @functools.lru_cache(maxsize=16)
 def _make_plan(size: int, lift: float) -> _Plan:
     k, decay = np.arange(size) + 0.5, _DECAY * lift
-    nodes = np.concatenate([decay + 2j * math.pi * k, decay + _CLUSTER, [decay / 8]])
+    nodes = np.concatenate([decay + 2j * math.pi * k, decay + _CLUSTER, [_real_point(decay)]])
 
     # The cut-off, and two windows on its slope, scaled so that a jump J has ripple J/π.
     # The ripples of two jumps can cancel under one window, but not under both.
@@ -175,5 +185,5 @@ def _make_plan(size: int, lift: float) -> _Plan:
     middle = slope @ k
     tilt = (k - middle) / math.sqrt(slope @ (k - middle) ** 2)
     weights = np.array([slope[::-1].cumsum()[::-1], middle * slope, middle * slope * tilt / 2])
-    low, high = _powers(_BEFORE_ZERO / size, size)
-    return _Plan(nodes, weights + 0j, k[1:], (low.T, high.T))
+    low, high = (x.T.astype(complex) for x in _powers(_BEFORE_ZERO / np.longdouble(size), size))
+    return _Plan(nodes, weights + 0j, k[1:], (low, high))

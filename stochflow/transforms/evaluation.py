@@ -136,8 +136,8 @@ def warn_if_missed(
         warnings.warn(
             f"rtol = {rtol:g} was missed for {missed.sum()} of {missed.size} values, first at "
             f"{name} = {at[first[: at.ndim]]:g}: {found[first]}. The error bars say what was "
-            "reached. Usual causes: a value near zero (set atol, or for a far tail set abscissa "
-            "to the rightmost singularity), a jump nearby, or oscillation too fast to follow",
+            "reached. Usual causes: a value near zero (for a far tail, set abscissa to the "
+            "rightmost singularity), a jump nearby, or oscillation too fast to follow",
             AccuracyWarning,
             stacklevel=stacklevel + 1,
         )

@@ -31,15 +31,19 @@ def from_transform(laplace: Transform, scale: float) -> Estimate:
         series = np.hstack([upper[:, ::-1].conj(), upper]) @ _TO_SERIES.T
         value = (series @ _DERIVATIVES.T * 1j**order).real / radii**order
         rest = abs(series[:, -6:]).max(-1, keepdims=True) + 2e-16
-        error = np.nan_to_num(4 * rest * abs(_DERIVATIVES).sum(-1) / radii**order, nan=math.inf)
+        error = np.nan_to_num(8 * rest * abs(_DERIVATIVES).sum(-1) / radii**order, nan=math.inf)
 
         # A heavy tail leaves a power of r, which shows as a drift from one radius to the next.
         gap = abs(value[:, None] - value)
         smaller = np.triu(np.ones((len(radii), len(radii)), bool), 1)[..., None]
         drift = np.where(smaller & (gap > error), gap, 0).max(1)
         total = error + 10 * drift
-        # Mass that is missing at s = 0 lies too far out for this radius.
-        total[abs(value[:, 0] - 1) > 100 * error[:, 0]] = math.inf
+
+        # Mass that a radius misses at s = 0 lies far out, and counts only once a radius finds it.
+        deficit = abs(value[:, 0] - 1)
+        missing = deficit[deficit > 10 * error[:, 0]].max(initial=0)
+        if missing:
+            total[deficit > 0.1 * missing] = math.inf
     best = total.argmin(0), order
     value, total = value[best][1:], total[best][1:]
     total = np.where(total < 0.1 * value, total, math.inf)
