@@ -16,17 +16,27 @@ class Derived(ABC):  # noqa: B024
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        for base in cls.__mro__[1:]:
-            for definition, names in vars(base).get("derived", {}).items():
-                for name in names:
-                    author = _owner(cls, name)
-                    written_for = getattr(author, definition, None)
-                    if (
-                        not issubclass(base, author)
-                        and written_for not in (None, getattr(cls, definition))
-                        and not getattr(written_for, "__isabstractmethod__", False)
-                    ):
-                        setattr(cls, name, vars(_owner(base, name))[name])
+        rules = [
+            (base, definition, names)
+            for base in cls.__mro__[1:]
+            for definition, names in vars(base).get("derived", {}).items()
+        ]
+        for base, definition, names in rules:
+            # A `__call__` written beside `features` restates the kernel and does not redefine it.
+            if any(
+                definition in others and issubclass(_owner(cls, source), _owner(cls, definition))
+                for _, source, others in rules
+            ):
+                continue
+            for name in names:
+                author = _owner(cls, name)
+                written_for = getattr(author, definition, None)
+                if (
+                    not issubclass(base, author)
+                    and written_for not in (None, getattr(cls, definition))
+                    and not getattr(written_for, "__isabstractmethod__", False)
+                ):
+                    setattr(cls, name, vars(_owner(base, name))[name])
 
 
 def _owner(cls: type, name: str) -> type:

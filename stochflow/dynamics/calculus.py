@@ -82,3 +82,18 @@ def noise_induced_drift(dynamics: Dynamics, t: float, mu: Measure) -> Tensor:
         )
     # Where σ = √x vanishes, its slope is infinite and the product has no value.
     return 0.5 * values * slopes.masked_fill(values == 0, 0)
+
+
+def require_local(dynamics: Dynamics, mu: Measure, method: str) -> None:
+    """Refuse a diffusion through which one particle feels another."""
+    near = scattered(mu)
+    others = torch.cat([near.points[..., :1, :], scattered(near, 1).points[..., 1:, :]], -2)
+    first = (slice(None),) * len(mu.batch) + (0,)
+    for t in (0.0, 0.618):
+        before, after = (
+            full_diffusion(dynamics, t, m)[first] for m in (near, near.with_points(others))
+        )
+        if not agree(before, after):
+            raise InputError(
+                f"{method} needs a diffusion that does not depend on the law; use EulerMaruyama()"
+            )

@@ -1,6 +1,20 @@
 """Methods that advance a dynamics in time."""
 
+from stochflow.integrators.baoab import BAOAB
 from stochflow.integrators.base import Integrator, State
 from stochflow.integrators.euler import EulerMaruyama, LeimkuhlerMatthews, Tamed
+from stochflow.integrators.higher_order import SRA1, Heun, Milstein
+from stochflow.integrators.mala import MALA
 
-__all__ = ["EulerMaruyama", "Integrator", "LeimkuhlerMatthews", "State", "Tamed"]
+__all__ = [
+    "BAOAB",
+    "MALA",
+    "SRA1",
+    "EulerMaruyama",
+    "Heun",
+    "Integrator",
+    "LeimkuhlerMatthews",
+    "Milstein",
+    "State",
+    "Tamed",
+]

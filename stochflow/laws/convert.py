@@ -4,7 +4,6 @@ import numbers
 from typing import Any
 
 import numpy as np
-import torch
 from torch import distributions
 
 from stochflow.errors import InputError
@@ -12,6 +11,7 @@ from stochflow.laws.base import Law
 from stochflow.laws.families import Atoms, Normal, Repeated
 from stochflow.laws.foreign import SciPyLaw, TorchLaw
 from stochflow.laws.measure import Measure, same_dimension
+from stochflow.numerics.inputs import checked
 
 LawLike = Any
 """A `Law`, a number, an array, a `Measure`, a torch distribution or a frozen SciPy one."""
@@ -82,8 +82,6 @@ def as_measure(given: LawLike, name: str) -> Measure:
     return measure
 
 
-def matching(measure: Measure, like: torch.Tensor) -> Measure:
-    """`measure` in the dtype, device and dimension of the points `like`."""
-    if measure.dimension != like.shape[-1]:
-        measure = as_measure(in_dimension(Atoms(measure), like.shape[-1]), "the measure")
-    return measure.like(like)
+def law_field() -> Any:
+    """An attrs field that takes anything that `as_law` does."""
+    return checked(lambda name, given: as_law(given, name))

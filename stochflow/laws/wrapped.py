@@ -1,4 +1,4 @@
-"""A law adopted by a torus."""
+"""A law as the particles of some space see it."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ from torch import Tensor
 from stochflow.errors import InputError
 from stochflow.laws.base import Law
 from stochflow.laws.convert import in_dimension
-from stochflow.laws.families import Atoms, Repeated, floats
+from stochflow.laws.families import Atoms, Normal, Repeated, floats
 from stochflow.laws.spaces import Space
 from stochflow.numerics.noise import Noise
 
@@ -36,6 +36,25 @@ def adopt(law: Law, space: Space, dimension: int) -> Law:
             shaped = Wrapped(shaped, space)
         forms[space, dimension] = shaped
     return forms[space, dimension]
+
+
+@torch.no_grad()
+def require_positive_density(law: Law, space: Space, role: str) -> None:
+    """Refuse a law whose score cannot keep particles inside its support."""
+    try:
+        sample = law.sample(64)
+    except InputError:  # a law known only by its density
+        sample = Normal(torch.zeros(law.dimension)).sample(64)
+    steps = torch.tensor([-20, -5, -2, 2, 5, 20])[:, None] * sample.std(0)
+    try:
+        logs = law.log_density(space.confine(sample.mean(0) + steps))
+    except NotImplementedError as error:
+        raise InputError(f"{role} needs a density, and {law!r:.80} has none") from error
+    if not logs.isfinite().all():
+        raise InputError(
+            f"{role} must have a positive density on all of {space}, and {law!r} does not; "
+            "use space=sf.Box(low, high) for a bounded support"
+        )
 
 
 @attrs.frozen(eq=False)

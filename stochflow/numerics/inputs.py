@@ -71,6 +71,15 @@ def of_type(name: str, value: Any, *, base: type) -> Any:
     return value
 
 
+def several(name: str, values: Any, *, base: type) -> tuple[Any, ...]:
+    """`values`, a list of at least one instance of `base`, as a tuple."""
+    if not isinstance(values, list | tuple) or not values:
+        raise InputError(
+            f"{name} must be a list of at least one {base.__name__}, got {values!r:.80}"
+        )
+    return tuple(of_type(f"each of {name}", value, base=base) for value in values)
+
+
 def function(name: str, value: Any) -> Any:
     """`value`, which must be callable."""
     if not callable(value):

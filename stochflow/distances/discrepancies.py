@@ -1,0 +1,55 @@
+"""Distances that a kernel defines."""
+
+from torch import Tensor
+
+from stochflow.distances.pairs import pair, points_only
+from stochflow.errors import InputError
+from stochflow.kernels import Kernel
+from stochflow.kernels.base import signed_difference
+from stochflow.kernels.stein import Stein
+from stochflow.laws import Box, Measure, as_law
+from stochflow.laws.convert import LawLike, as_measure
+from stochflow.laws.wrapped import adopt, require_positive_density
+from stochflow.numerics.inputs import of_type
+
+
+def mmd2(mu: LawLike, nu: LawLike, kernel: Kernel, *, unbiased: bool = False) -> Tensor:
+    """∬ k d(μ − ν) d(μ − ν) for each replica.
+
+    With `unbiased`, the points are read as samples, and the pairs of a point with itself are
+    left out. That estimate can be negative.
+    """
+    mu, nu = pair(mu, nu)
+    nu, kernel = points_only(nu, "MMD"), of_type("kernel", kernel, base=Kernel)
+    nu = nu.like(mu.points)
+    if unbiased:
+        across = mu.expand((both := kernel.convolve(nu, mu.points)).shape[:-1]).integrate(both)
+        return _without_diagonal(kernel, mu) + _without_diagonal(kernel, nu) - 2 * across
+    signed = signed_difference(mu, nu)
+    total = signed.integrate(kernel.witness(mu, nu, signed.points))
+    # Rounding can take a zero below zero. The slope is left alone.
+    return total - total.detach().clamp(max=0) if kernel.definite else total
+
+
+def _without_diagonal(kernel: Kernel, mu: Measure) -> Tensor:
+    x, distinct = mu.points[..., None, :], 1 - mu.integrate(mu.weights)
+    if not (distinct > 0).all():
+        raise InputError("the unbiased estimate needs at least two points in each measure")
+    diagonal = kernel.form(mu.space, mu.points).pairs(x, x)[..., 0, 0]
+    return mu.integrate(kernel.convolve(mu, mu.points) - mu.weights * diagonal) / distinct
+
+
+def stein_kernel(target: LawLike, kernel: Kernel, mu: Measure) -> Kernel:
+    """The Stein kernel of `target`, for the points of μ."""
+    if isinstance(mu.space, Box):
+        raise InputError("Stein's identity fails at walls; in a box, use MMD or KL")
+    law = adopt(as_law(target, "target"), mu.space, mu.dimension)
+    require_positive_density(law, mu.space, "the target of a Stein discrepancy")
+    return Stein(kernel.on(mu.space, mu.dimension), law)
+
+
+def ksd2(mu: LawLike, target: LawLike, kernel: Kernel) -> Tensor:
+    """The squared kernel Stein discrepancy from `target`, of which only the score is needed."""
+    mu = as_measure(mu, "mu")
+    stein = stein_kernel(target, of_type("kernel", kernel, base=Kernel), mu)
+    return mu.integrate(stein.convolve(mu, mu.points))

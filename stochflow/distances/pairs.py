@@ -1,0 +1,63 @@
+"""Brings the two arguments of a distance to one space, dimension and set of replicas."""
+
+import itertools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from stochflow.errors import InputError
+from stochflow.laws import Atoms, Euclidean, Law, Measure, as_law
+from stochflow.laws.convert import LawLike, as_measure
+from stochflow.laws.measure import joint_batch
+from stochflow.laws.wrapped import adopt
+
+
+def pair(mu: LawLike, nu: LawLike, *, symmetric: bool = True) -> tuple[Measure, Measure | Law]:
+    """μ as points, and ν as points or as an exact law, in the space that either one names."""
+    second = as_law(nu, "nu")
+    if not isinstance(mu, Measure):
+        first = as_law(mu, "mu")
+        if symmetric and not isinstance(first, Atoms) and isinstance(second, Atoms):
+            first, second = second, first
+        mu = as_measure(first, "one of the two laws" if symmetric else "mu")
+    if isinstance(second, Atoms):
+        if isinstance(mu.space, Euclidean):
+            mu = mu.on(second.measure.space)
+        if mu.size == mu.dimension == 1:
+            mu = as_measure(adopt(Atoms(mu), mu.space, second.dimension), "mu")
+    second = adopt(second, mu.space, mu.dimension)
+    return mu, second.measure if isinstance(second, Atoms) else second
+
+
+def points_only(nu: Measure | Law, what: str) -> Measure:
+    """ν, which this distance needs as points."""
+    if isinstance(nu, Measure):
+        return nu
+    if not hasattr(nu, "measure"):
+        raise InputError(
+            f"{what} needs points, not {nu!r}; pass a sample, as from sf.as_law(law).sample(10_000)"
+        )
+    return nu.measure
+
+
+def each_replica(f: Callable[..., Tensor | float], mu: Measure, *others: Measure | Law) -> Tensor:
+    """`f` of each replica of the measures, in a tensor of shape `[...]`."""
+    batch = joint_batch(*(m.batch for m in (mu, *others) if isinstance(m, Measure)))
+    x = mu.points
+    if not batch:
+        value = f(mu, *others)
+        return (
+            value.to(x)
+            if isinstance(value, Tensor)
+            else torch.scalar_tensor(value, dtype=x.dtype, device=x.device)
+        )
+
+    def replica(m: Measure | Law, index: tuple[int, ...]) -> Measure | Law:
+        if not isinstance(m, Measure) or not m.batch:
+            return m
+        return m.remember((batch, index), lambda: m.expand(batch)[index])
+
+    indices = itertools.product(*map(range, batch))
+    values = [each_replica(f, *(replica(m, index) for m in (mu, *others))) for index in indices]  # type: ignore[arg-type]
+    return torch.stack(values).reshape(batch)

@@ -1,0 +1,119 @@
+"""Dynamics given by their coefficients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import torch
+from torch import Tensor
+
+from stochflow.dynamics.base import NOISE_KINDS, Dynamics
+from stochflow.dynamics.calculus import noise_induced_drift
+from stochflow.errors import InputError, unknown
+from stochflow.laws import Euclidean, Measure, Space
+from stochflow.numerics.inputs import Number, as_tensor, of_type
+
+Coefficient = Callable[..., Any] | Any
+
+
+def _option(what: str, given: str, choices: tuple[str, ...]) -> str:
+    if (name := str(given).lower().replace("ô", "o")) not in choices:
+        raise unknown(what, given, choices)
+    return name
+
+
+def _coefficient(name: str, given: Coefficient) -> Coefficient:
+    if callable(given):
+        return given
+    constant = as_tensor(name, given)
+    return constant if constant.ndim or constant.requires_grad else constant.item()
+
+
+@attrs.frozen(eq=False, init=False)
+class SDE(Dynamics):
+    """dX = drift(t, X) dt + diffusion(t, X) dW for independent particles.
+
+    Each coefficient is a constant or a function of a float t and points `[..., N, d]`. `noise`
+    is "diagonal", "scalar" or "matrix", as in `Dynamics`. `calculus` is "ito" or "stratonovich".
+    """
+
+    drift_function: Coefficient
+    diffusion_function: Coefficient
+    noise: str
+    calculus: str
+    space: Space
+
+    def __init__(
+        self,
+        drift: Coefficient,
+        diffusion: Coefficient,
+        noise: str = "diagonal",
+        calculus: str = "ito",
+        *,
+        space: Space = Euclidean(),  # noqa: B008
+    ) -> None:
+        SDE.__attrs_init__(  # type: ignore[attr-defined]
+            self,
+            _coefficient("drift", drift),
+            _coefficient("diffusion", diffusion),
+            _option("kind of noise", noise, NOISE_KINDS),
+            _option("calculus", calculus, ("ito", "stratonovich")),
+            of_type("space", space, base=Space),
+        )
+        constant = self.diffusion_function
+        if isinstance(constant, Tensor) and constant.ndim > 1 and self.noise != "matrix":
+            raise ambiguous_matrix(constant.shape, self.noise)
+
+    def _evaluate(self, coefficient: Coefficient, t: float, mu: Measure) -> Any:
+        return coefficient(t, mu.points) if callable(coefficient) else coefficient
+
+    def _frozen(self, mu: Measure) -> "SDE":
+        """The equation that one particle obeys while the law stays at μ."""
+        return self
+
+    def drift(self, t: float, mu: Measure) -> Tensor:
+        x, drift = mu.points, self._evaluate(self.drift_function, t, mu)
+        if not (isinstance(drift, Tensor) and drift.shape == x.shape and drift.dtype == x.dtype):
+            drift = torch.as_tensor(drift, dtype=x.dtype, device=x.device)
+            if not fits(drift.shape, x.shape):
+                raise InputError(
+                    f"the drift must have the shape of the points, {list(x.shape)} = [..., N, d], "
+                    f"got {list(drift.shape)}"
+                )
+            drift = drift.expand(x.shape)
+        return (
+            drift
+            if self.calculus == "ito"
+            else drift + noise_induced_drift(self._frozen(mu), t, mu)
+        )
+
+    def diffusion(self, t: float, mu: Measure) -> Number:
+        sigma = self._evaluate(self.diffusion_function, t, mu)
+        if isinstance(sigma, float | int):
+            return float(sigma)
+        return torch.as_tensor(sigma, dtype=mu.points.dtype, device=mu.points.device)
+
+
+class McKeanVlasov(SDE):
+    """An `SDE` whose coefficients are functions of `(t, x, mu)`. The drift needs no functional."""
+
+    def _evaluate(self, coefficient: Coefficient, t: float, mu: Measure) -> Any:
+        return coefficient(t, mu.points, mu) if callable(coefficient) else coefficient
+
+    def _frozen(self, mu: Measure) -> SDE:
+        sigma = self.diffusion_function
+        return SDE(0.0, (lambda t, x: sigma(t, x, mu)) if callable(sigma) else sigma, self.noise)
+
+
+def fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    """Whether `shape` broadcasts to `target` without making it larger."""
+    sizes = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(a in (1, b) for a, b in sizes)
+
+
+def ambiguous_matrix(shape: tuple[int, ...], noise: str) -> InputError:
+    """The error for a diffusion that does not look like the kind of noise it was declared as."""
+    return InputError(
+        f'the diffusion has shape {list(shape)}. With noise="{noise}" it must be a number, or one '
+        'value per coordinate as [d] or [..., N, d]; if it is a [d, m] matrix, pass noise="matrix"'
+    )

@@ -1,0 +1,182 @@
+"""Langevin dynamics: gradient flows of a functional, with thermal noise."""
+
+import copy
+import math
+from typing import Self, TypeVar
+
+import attrs
+import torch
+from torch import Tensor
+
+from stochflow.dynamics.base import Dynamics
+from stochflow.errors import InputError, positive
+from stochflow.functionals import Functional
+from stochflow.laws import Euclidean, Law, Measure, Space, as_law
+from stochflow.laws.convert import LawLike
+from stochflow.laws.spaces import PhaseSpace
+from stochflow.laws.wrapped import adopt, require_positive_density
+from stochflow.numerics.inputs import Number, of_type, parameter
+from stochflow.numerics.noise import Noise
+from stochflow.schedules.base import Constant, Schedule, ScheduleLike, as_schedule
+
+D = TypeVar("D", bound=Dynamics)
+
+
+@attrs.frozen(eq=False, init=False)
+class MeanFieldLangevin(Dynamics):
+    """dX = −∇ δF/δμ (X) dt + τ ∇ log prior(X) dt + σ dW, where τ = σ²/2.
+
+    Give either `sigma` or the `temperature` τ, as a number or a schedule. The dynamics
+    minimises the free energy F(μ) + τ KL(μ ‖ prior).
+    """
+
+    functional: Functional
+    sigma: Schedule | None
+    temperature: Schedule | None
+    prior: Law | None
+    space: Space
+
+    def __init__(
+        self,
+        functional: Functional,
+        sigma: ScheduleLike | None = None,
+        *,
+        temperature: ScheduleLike | None = None,
+        prior: LawLike | None = None,
+        space: Space = Euclidean(),  # noqa: B008
+    ) -> None:
+        if (sigma is None) == (temperature is None):
+            raise InputError("give exactly one of sigma and temperature (temperature = sigma² / 2)")
+        self.__attrs_init__(  # type: ignore[attr-defined]
+            of_type("functional", functional, base=Functional),
+            None if sigma is None else as_schedule("sigma", sigma),
+            None if temperature is None else as_schedule("temperature", temperature),
+            None if prior is None else as_law(prior, "prior"),
+            of_type("space", space, base=Space),
+        )
+        if isinstance(self.sigma or self.temperature, Constant):
+            self._level(0.0)
+
+    def _level(self, t: float) -> Number:
+        level = (self.sigma or self.temperature)(t)  # type: ignore[misc]
+        if type(level) is not float or not 0 <= level < math.inf:
+            name = f"{'sigma' if self.sigma else 'temperature'} at t = {t:g}"
+            positive(name, level := parameter(name, level), or_zero=True)
+        return level
+
+    def temperature_at(self, t: float) -> Number:
+        """τ at time t."""
+        return self._level(t) ** 2 / 2 if self.sigma else self._level(t)
+
+    def prior_for(self, mu: Measure) -> Law | None:
+        """The prior in the space and dimension of μ."""
+        if self.prior is None:
+            return None
+        known, key = vars(self).setdefault("_priors", {}), (mu.space, mu.dimension)
+        if key not in known:
+            require_positive_density(law := adopt(self.prior, *key), mu.space, "the prior")
+            known[key] = law
+        return known[key]
+
+    def drift(self, t: float, mu: Measure) -> Tensor:
+        gradient, prior = self.functional.gradient(mu), self.prior_for(mu)
+        return (
+            -gradient
+            if prior is None
+            else self.temperature_at(t) * prior.score(mu.points) - gradient
+        )
+
+    def diffusion(self, t: float, mu: Measure) -> Number:
+        return self._level(t) if self.sigma else (2 * self._level(t)) ** 0.5
+
+    def potential(self, t: float, mu: Measure) -> Tensor:
+        energy, prior = self.functional.first_variation(mu, mu.points), self.prior_for(mu)
+        return (
+            energy
+            if prior is None
+            else energy - self.temperature_at(t) * prior.log_density(mu.points)
+        )
+
+    def minibatch(self, noise: Noise) -> Self:
+        return _replaced(self, "functional", self.functional.minibatch(noise))
+
+
+@attrs.frozen(eq=False, init=False)
+class Underdamped(Dynamics):
+    """dX = V dt, dV = −∇ δF/δμ (X) dt − friction V dt + √(2 friction τ) dW, with unit mass.
+
+    The positions settle to the law of `MeanFieldLangevin` at the same temperature. Velocities
+    start from their stationary law, and metrics and results see only the positions.
+    """
+
+    overdamped: MeanFieldLangevin
+    friction: Number
+
+    default_integrator = "baoab"
+
+    def __init__(
+        self,
+        functional: Functional,
+        friction: Number,
+        temperature: ScheduleLike,
+        *,
+        prior: LawLike | None = None,
+        space: Space = Euclidean(),  # noqa: B008
+    ) -> None:
+        positive("friction", friction := parameter("friction", friction), or_zero=True)
+        overdamped = MeanFieldLangevin(
+            functional, temperature=temperature, prior=prior, space=space
+        )
+        self.__attrs_init__(overdamped, friction)  # type: ignore[attr-defined]
+
+    @property
+    def space(self) -> Space:  # type: ignore[override]
+        return self.overdamped.space
+
+    @property
+    def functional(self) -> Functional:
+        """F, a functional of the law of the positions."""
+        return self.overdamped.functional
+
+    def lift(self, mu: Measure, noise: Noise) -> Measure:
+        velocity = noise.normal("velocity") * self.overdamped.temperature_at(0.0) ** 0.5
+        points = torch.cat([mu.points, velocity], -1)
+        return Measure.unchecked(points, mu.weights, PhaseSpace(self.space), mu.equal_weights)
+
+    def observe(self, mu: Measure) -> Measure:
+        positions = mu.points[..., : mu.dimension // 2]
+        return Measure.unchecked(positions, mu.weights, self.space, mu.equal_weights)
+
+    def drift(self, t: float, mu: Measure) -> Tensor:
+        if mu.dimension % 2:
+            raise InputError("an underdamped particle is its position followed by its velocity")
+        velocity = mu.points[..., mu.dimension // 2 :]
+        force = self.overdamped.drift(t, self.observe(mu))
+        return torch.cat([velocity, force - self.friction * velocity], -1)
+
+    def diffusion(self, t: float, mu: Measure) -> Tensor:
+        velocities = mu.points.new_tensor([0, 1]).repeat_interleave(mu.dimension // 2)
+        return velocities * (2 * self.friction * self.overdamped.temperature_at(t)) ** 0.5
+
+    def minibatch(self, noise: Noise) -> Self:
+        return _replaced(self, "overdamped", self.overdamped.minibatch(noise))
+
+
+def _replaced(dynamics: D, name: str, part: object) -> D:
+    """A copy with one part exchanged, which keeps a subclass's own attributes."""
+    if part is getattr(dynamics, name):
+        return dynamics
+    twin = copy.copy(dynamics)
+    vars(twin).update(vars(dynamics))
+    object.__setattr__(twin, name, part)
+    return twin
+
+
+def overdamped(dynamics: Dynamics, user: str) -> MeanFieldLangevin:
+    """The Langevin dynamics that has the same stationary law, for a `user` that needs one."""
+    found = dynamics.overdamped if isinstance(dynamics, Underdamped) else dynamics
+    if not isinstance(found, MeanFieldLangevin):
+        raise InputError(
+            f"{user} needs a MeanFieldLangevin or Underdamped dynamics, not {type(dynamics).__name__}"
+        )
+    return found

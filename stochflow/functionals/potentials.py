@@ -1,0 +1,81 @@
+"""Functionals of averages: ∫ f dμ, and functions of such moments."""
+
+from collections.abc import Callable
+
+import attrs
+from torch import Tensor
+
+from stochflow.errors import InputError
+from stochflow.functionals.base import Functional
+from stochflow.laws import Measure
+from stochflow.numerics import autodiff
+from stochflow.numerics.inputs import Number, along, checked, function, parameter
+
+
+@attrs.frozen(eq=False)
+class Potential(Functional):
+    """∫ f dμ, for f: `[..., d]` → `[...]`. Its Langevin dynamics samples exp(−f / τ)."""
+
+    f: Callable[[Tensor], Tensor] = checked(function)
+
+    interacts = False
+
+    def value(self, mu: Measure) -> Tensor:
+        return mu.integrate(self._at(mu.points))
+
+    def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
+        return self._at(x)
+
+    def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
+        return autodiff.gradient(self._at, mu.points if x is None else x)
+
+    def _at(self, x: Tensor) -> Tensor:
+        values = self.f(x)
+        if not isinstance(values, Tensor):
+            raise InputError(
+                f"a potential must return a tensor, got {type(values).__name__}; write it with torch"
+            )
+        if values.shape == x.shape[:-1]:
+            return values
+        if values.shape == x.shape and x.shape[-1] == 1:
+            return values[..., 0]
+        raise InputError(
+            f"a potential must map [..., d] to [...], but for shape {list(x.shape)} it gave "
+            f"{list(values.shape)}; sum over the coordinates with .sum(-1)"
+        )
+
+
+@attrs.frozen(eq=False)
+class Quadratic(Functional):
+    """∫ ½ stiffness ‖x‖² dμ, with one stiffness or one per coordinate."""
+
+    stiffness: Number = checked(parameter, 1.0, per_coordinate=True)
+
+    interacts = False
+
+    def value(self, mu: Measure) -> Tensor:
+        return mu.integrate(self.first_variation(mu, mu.points))
+
+    def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
+        return 0.5 * (self.gradient(mu, x) * x).sum(-1)
+
+    def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
+        if mu.space.period:
+            raise InputError(f"Quadratic is not periodic, so it has no meaning on {mu.space}")
+        x = mu.points if x is None else x
+        return x * along("stiffness", self.stiffness, x)
+
+
+@attrs.frozen(eq=False)
+class Moments(Functional):
+    """outer(∫ features dμ), for features: `[..., d]` → `[..., F]` and outer: `[..., F]` → `[...]`."""
+
+    features: Callable[[Tensor], Tensor] = checked(function)
+    outer: Callable[[Tensor], Tensor] = checked(function)
+
+    def value(self, mu: Measure) -> Tensor:
+        return self.outer(mu.integrate(self.features))
+
+    def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
+        slope = autodiff.gradient(self.outer, mu.integrate(self.features))
+        return (self.features(x) * slope[..., None, :]).sum(-1)

@@ -1,0 +1,62 @@
+"""A splitting method for underdamped Langevin dynamics."""
+
+import math
+
+import attrs
+import torch
+from torch import Tensor
+
+from stochflow.dynamics import Dynamics, Underdamped
+from stochflow.errors import InputError
+from stochflow.integrators.base import Integrator, State
+from stochflow.integrators.stiffness import stiffness
+from stochflow.laws import Measure
+from stochflow.numerics.noise import Noise
+
+
+def _underdamped(dynamics: Dynamics) -> Underdamped:
+    if not isinstance(dynamics, Underdamped) or type(dynamics).drift is not Underdamped.drift:
+        raise InputError(
+            f"BAOAB needs a dynamics.Underdamped, not {type(dynamics).__name__}; use EulerMaruyama()"
+        )
+    return dynamics
+
+
+@attrs.frozen
+class BAOAB(Integrator):
+    """Half a kick, half a flight, exact friction and noise, half a flight, half a kick.
+
+    Leimkuhler and Matthews (2013). One force a step, and weak order 2. In a harmonic well the
+    variance of the positions is exact at any stable step.
+    """
+
+    def require(self, dynamics: Dynamics) -> None:
+        _underdamped(dynamics)
+
+    def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
+        model = _underdamped(dynamics)
+        return State(measure, {"force": model.overdamped.drift(0.0, model.observe(measure))})
+
+    def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
+        model, mu = _underdamped(dynamics), state.measure
+        x, v = mu.points.chunk(2, -1)
+        rate = -model.friction * dt
+        kept = rate.exp() if isinstance(rate, Tensor) else math.exp(rate)
+        spread = (model.overdamped.temperature_at(t + dt / 2) * (1 - kept**2)) ** 0.5
+
+        v = torch.add(v, state.extras["force"], alpha=dt / 2)
+        x = torch.add(x, v, alpha=dt / 2)
+        v = model.diffuse(kept * v, spread, noise.normal("thermostat", x.shape[-2:]))
+        mu = mu.moved(torch.cat([torch.add(x, v, alpha=dt / 2), v], -1))
+        force = model.overdamped.drift(t + dt, model.observe(mu))
+        x, v = mu.points.chunk(2, -1)
+        return State(
+            mu.with_points(torch.cat([x, torch.add(v, force, alpha=dt / 2)], -1)), {"force": force}
+        )
+
+    def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
+        model = _underdamped(dynamics)
+        curvature = stiffness(
+            lambda mu: model.overdamped.drift(t, mu), model.observe(state.measure), dt**-2
+        )
+        return 1.97 / math.sqrt(curvature)

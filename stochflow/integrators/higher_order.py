@@ -1,0 +1,106 @@
+"""Methods that beat Euler's order, each for the noise that allows it."""
+
+import attrs
+import torch
+from torch import Tensor
+
+from stochflow.dynamics import Dynamics
+from stochflow.dynamics.calculus import (
+    agree,
+    noise_induced_drift,
+    require_additive,
+    require_local,
+    scattered,
+)
+from stochflow.errors import InputError
+from stochflow.integrators.base import Integrator, State
+from stochflow.laws import Measure
+from stochflow.numerics import autodiff
+from stochflow.numerics.noise import Noise
+
+
+def _kick(dynamics: Dynamics, t: float, mu: Measure, dw: Tensor) -> Tensor:
+    """σ dW."""
+    return dynamics.diffuse(torch.zeros_like(mu.points), dynamics.diffusion(t, mu), dw)
+
+
+def _iterated(dynamics: Dynamics, t: float, mu: Measure, first: Tensor, second: Tensor) -> Tensor:
+    """The derivative of σ·second along σ·first."""
+    along = _kick(dynamics, t, mu, first)
+    change = autodiff.directional(
+        lambda x: _kick(dynamics, t, mu.with_points(x), second), mu.points, along
+    )
+    return change.masked_fill((along == 0) & change.isnan(), 0)  # where σ = √x vanishes
+
+
+@attrs.frozen
+class Milstein(Integrator):
+    """Euler's method plus ½ (σ·∇)σ (ΔW² − dt). Strong order 1, for noise that commutes."""
+
+    def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
+        require_local(dynamics, measure, "Milstein")
+        mu, shape = scattered(measure), noise.increment().shape[-2:]
+        a, b = noise.normal("commutator a", shape), noise.normal("commutator b", shape)
+        for t in (0.0, 0.618):
+            if not agree(_iterated(dynamics, t, mu, a, b), _iterated(dynamics, t, mu, b, a)):
+                raise InputError(
+                    "Milstein needs commutative noise, (σ_j·∇)σ_k = (σ_k·∇)σ_j for all columns, or it "
+                    "falls to Euler's order; use EulerMaruyama() or Heun()"
+                )
+        return State(measure)
+
+    def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
+        mu, dw = state.measure, noise.increment()
+        x, sigma = torch.add(mu.points, dynamics.drift(t, mu), alpha=dt), dynamics.diffusion(t, mu)
+        x = dynamics.diffuse(x, sigma, dw)
+        if not isinstance(sigma, Tensor):
+            return state.moved(x)
+        if dynamics.noise == "diagonal" and mu.dimension == 1:
+            return state.moved(torch.addcmul(x, noise_induced_drift(dynamics, t, mu), dw * dw - dt))
+        correction = 0.5 * _iterated(dynamics, t, mu, dw, dw) - dt * noise_induced_drift(
+            dynamics, t, mu
+        )
+        return state.moved(x + correction)
+
+
+@attrs.frozen
+class Heun(Integrator):
+    """The trapezoidal predictor–corrector, applied to the Stratonovich form of the equation.
+
+    Strong order 1 if the noise commutes and ½ if not. Weak order 2 for additive noise, else 1.
+    """
+
+    def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
+        require_local(dynamics, measure, "Heun")
+        return State(measure)
+
+    def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
+        mu, dw = state.measure, noise.increment()
+
+        def advance(x: Tensor, time: float, at: Measure) -> Tensor:
+            drift, sigma = dynamics.drift(time, at), dynamics.diffusion(time, at)
+            if isinstance(sigma, Tensor):
+                drift = drift - noise_induced_drift(dynamics, time, at)
+            return dynamics.diffuse(torch.add(x, drift, alpha=dt), sigma, dw)
+
+        guess = advance(mu.points, t, mu)
+        return state.moved(torch.lerp(mu.points, advance(guess, t + dt, mu.moved(guess)), 0.5))
+
+
+@attrs.frozen
+class SRA1(Integrator):
+    """Rößler's two-stage Runge–Kutta method (2010). Strong order 1.5, for additive noise."""
+
+    def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
+        require_additive(dynamics, measure, "SRA1")
+        return State(measure)
+
+    def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
+        mu, mean_path = state.measure, noise.integral() / dt
+        early, late = dynamics.diffusion(t, mu), dynamics.diffusion(t + dt, mu)
+        first = dynamics.drift(t, mu)
+        stage = dynamics.diffuse(torch.add(mu.points, first, alpha=0.75 * dt), late, mean_path, 1.5)
+        second = dynamics.drift(t + 0.75 * dt, mu.moved(stage))
+        x = torch.add(mu.points, torch.lerp(first, second, 2 / 3), alpha=dt)
+        x = dynamics.diffuse(x, late, noise.increment() - mean_path)
+        return state.moved(dynamics.diffuse(x, early, mean_path))

@@ -1,0 +1,144 @@
+"""The Metropolis-adjusted Langevin algorithm."""
+
+import math
+from collections.abc import Mapping
+
+import attrs
+import torch
+from torch import Tensor
+
+from stochflow.dynamics import Dynamics, MeanFieldLangevin
+from stochflow.errors import InputError, positive, whole
+from stochflow.integrators.base import Integrator, State
+from stochflow.laws import Measure
+from stochflow.numerics.inputs import Number, checked
+from stochflow.numerics.noise import Noise
+
+_STUCK = 0.02
+
+
+def _langevin(dynamics: Dynamics) -> MeanFieldLangevin:
+    if (
+        not isinstance(dynamics, MeanFieldLangevin)
+        or type(dynamics).drift is not MeanFieldLangevin.drift
+    ):
+        raise InputError(f"MALA needs a dynamics.MeanFieldLangevin, not {type(dynamics).__name__}")
+    return dynamics
+
+
+@attrs.frozen
+class MALA(Integrator):
+    """Euler's step as a proposal, accepted so that the Gibbs law is exactly stationary.
+
+    Roberts and Tweedie (1996). Particles that interact are accepted or rejected together.
+    During the first `warmup` steps, each replica tunes its step from dt towards the `acceptance`
+    rate. The extras hold that `step`, and the `acceptance` rate since the warm-up ended.
+    """
+
+    warmup: int = checked(whole, 0, least=0)
+    acceptance: float = checked(positive, 0.574)
+
+    minibatches = False
+
+    def __attrs_post_init__(self) -> None:
+        if self.acceptance >= 1:
+            raise InputError(f"acceptance must lie between 0 and 1, got {self.acceptance}")
+
+    def require(self, dynamics: Dynamics) -> None:
+        _langevin(dynamics)
+
+    def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
+        model = _langevin(dynamics)
+        if model.functional.interacts and not measure.equal_weights:
+            raise InputError("MALA needs equal weights for particles that interact")
+        ones = measure.points.new_ones(measure.batch)
+        tuning = {
+            "step": noise.dt * ones,
+            "acceptance": ones,
+            "recent": ones,
+            "steps": ones.new_zeros(()),
+        }
+        return State(measure, _terms(model, measure) | tuning)
+
+    def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
+        model, mu, old = _langevin(dynamics), state.measure, state.extras
+        tau = model.temperature_at(t)
+        if not tau > 0:
+            raise InputError(f"MALA needs a positive temperature, but it is {tau} at t = {t:g}")
+        if torch.is_grad_enabled() and (mu.points.requires_grad or old["slope"].requires_grad):
+            raise InputError("gradients cannot pass through MALA's decisions; use EulerMaruyama()")
+        h, z = old["step"][..., None, None], noise.unit_increment()
+        energy, slope = _gibbs(old, tau)
+        raw = torch.addcmul(torch.addcmul(mu.points, slope, h, value=-1), z, (2 * tau * h).sqrt())
+        proposal = mu.moved(raw)
+        new = _terms(model, proposal)
+        new_energy, new_slope = _gibbs(new, tau)
+
+        # The noise that would lead back, which also serves on a torus.
+        back = torch.addcmul(z, slope + new_slope, (h / (2 * tau)).sqrt(), value=-1)
+        log_ratio = (
+            _total((z - back) * (z + back)).masked_fill(~mu.space.contains(raw), -math.inf) / 2
+        )
+        if model.functional.interacts:
+            log_ratio = log_ratio.sum(-1, keepdim=True)
+        log_ratio = (log_ratio + (energy - new_energy) / tau).nan_to_num(-math.inf)
+        chance = log_ratio.clamp(-60, 0).exp()
+        accept = noise.uniform("metropolis", chance.shape[-1:]) < chance
+
+        def pick(yes: Tensor, no: Tensor) -> Tensor:
+            return torch.where(accept if yes.ndim == accept.ndim else accept[..., None], yes, no)
+
+        extras = {name: pick(new[name], old[name]) for name in new}
+        extras |= self._tuned(old, chance.mean(-1), noise.step + 1)
+        return State(mu.with_points(pick(proposal.points, mu.points)), extras)
+
+    def _tuned(self, old: Mapping[str, Tensor], chance: Tensor, steps: int) -> dict[str, Tensor]:
+        step, counted = old["step"], steps - self.warmup if steps > self.warmup else steps
+        if steps <= self.warmup:
+            # A full gain finds the scale from afar, and a falling one then settles on it.
+            gain = max(1, steps - self.warmup // 2) ** -0.6
+            step = step * ((chance - self.acceptance) * gain).exp()
+        return {
+            "step": step,
+            "acceptance": torch.lerp(old["acceptance"], chance, 1 / counted),
+            "recent": torch.lerp(old["recent"], chance, 1 / min(counted, 200)),
+            "steps": old["steps"] + 1,
+        }
+
+    def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
+        """MALA cannot blow up, but a chain that hardly moves is as wrong."""
+        extras, mu = state.extras, state.measure
+        chains = 1 if _langevin(dynamics).functional.interacts else mu.size
+        trials = (extras["steps"].item() - self.warmup) * chains
+        if trials < 50 or extras["recent"].min() >= _STUCK:
+            return math.inf
+        return min(dt / 10, super().safe_step(dynamics, state, t, dt))
+
+
+def _total(x: Tensor) -> Tensor:
+    """The sum over coordinates. A product is several times faster than a short reduction."""
+    return x[..., 0] if x.shape[-1] == 1 else x @ x.new_ones(x.shape[-1])
+
+
+def _terms(model: MeanFieldLangevin, mu: Measure) -> dict[str, Tensor]:
+    """The parts of the Gibbs energy that do not depend on the temperature, and their gradients."""
+    functional, prior, together = model.functional, model.prior_for(mu), model.functional.interacts
+    energy = (
+        mu.size * functional.value(mu)[..., None]
+        if together
+        else functional.first_variation(mu, mu.points)
+    )
+    terms = {"energy": energy, "slope": functional.gradient(mu)}
+    if prior is not None:
+        logs = prior.log_density(mu.points)
+        terms |= {
+            "log_prior": logs.sum(-1, keepdim=True) if together else logs,
+            "score": prior.score(mu.points),
+        }
+    return terms
+
+
+def _gibbs(terms: Mapping[str, Tensor], tau: Number) -> tuple[Tensor, Tensor]:
+    if "score" not in terms:
+        return terms["energy"], terms["slope"]
+    return terms["energy"] - tau * terms["log_prior"], terms["slope"] - tau * terms["score"]

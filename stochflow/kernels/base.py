@@ -1,0 +1,175 @@
+"""The contract of a kernel, and the convolutions that follow from it."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stochflow.derived import Derived
+from stochflow.errors import InputError
+from stochflow.kernels import probes
+from stochflow.kernels.tiles import tiled_sum
+from stochflow.laws import Measure, Space
+from stochflow.laws.measure import joint_batch, same_dimension
+from stochflow.numerics import autodiff
+from stochflow.numerics.compiled import array, compilable, tensor
+from stochflow.numerics.inputs import Number
+
+if TYPE_CHECKING:
+    from stochflow.kernels.algebra import Sum
+
+
+class Kernel(Derived):
+    """A symmetric function k(x, y). Kernels add, multiply and scale.
+
+    A pair of coincident points at which k is infinite is left out of every sum.
+    """
+
+    derived: ClassVar = {
+        "__call__": (
+            "convolve",
+            "convolve_gradient",
+            "witness",
+            "_torch_sum",
+            "_compiled_sum",
+            "on",
+            "definite",
+        )
+    }
+
+    definite: bool = False
+    """The claim that every matrix k(x_i, x_j) is positive semidefinite."""
+
+    @abstractmethod
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        """k at all pairs: `[..., N, d]`, `[..., M, d]` → `[..., N, M]`."""
+
+    def on(self, space: Space, dimension: int = 1) -> "Kernel":
+        """The form of this kernel that suits `space`. On a torus it must be periodic."""
+        if space.period is None or probes.is_periodic(self, space.period, dimension):
+            return self
+        raise InputError(
+            f"{self!r} is not periodic, so it has no meaning on {space}; use kernels.Cosine, "
+            "a StationaryKernel that decays, or a kernel with that period"
+        )
+
+    def convolve(self, mu: Measure, x: Tensor) -> Tensor:
+        """∫ k(x, y) dμ(y): `[..., M, d]` → `[..., M]`."""
+        return self._sum(mu, x, False)
+
+    def convolve_gradient(self, mu: Measure, x: Tensor) -> Tensor:
+        """The gradient of `convolve` in x, with μ held fixed: `[..., M, d]`."""
+        if type(self).convolve is Kernel.convolve:
+            return self._sum(mu, x, True)
+        return autodiff.gradient(lambda z: self.convolve(mu, z), x)
+
+    def witness(self, mu: Measure, nu: Measure, x: Tensor, gradient: bool = False) -> Tensor:
+        """∫ k(x, y) d(μ − ν)(y), or its gradient in x."""
+        if (type(self).convolve, type(self).convolve_gradient) == (
+            Kernel.convolve,
+            Kernel.convolve_gradient,
+        ):
+            return self._sum(signed_difference(mu, nu), x, gradient)
+        # An override may rely on weights that sum to one.
+        apply = self.convolve_gradient if gradient else self.convolve
+        return apply(mu, x) - apply(nu, x)
+
+    def form(self, space: Space, x: Tensor) -> probes.Form:
+        """This kernel on `space`, for points like `x`, and what a probe has found out about it."""
+        forms, key = vars(self).setdefault("_forms", {}), (space, x.shape[-1])
+        if key not in forms:
+            forms[key] = probes.examine(self.on(space, x.shape[-1]), x)
+        return forms[key]
+
+    def _sum(self, mu: Measure, x: Tensor, gradient: bool) -> Tensor:
+        """The convolution or its gradient, for weights of any sign, by the fastest safe route."""
+        if not isinstance(x, Tensor) or x.ndim < 2:
+            x = Measure(x).points
+        same_dimension(mu.dimension, x.shape[-1])
+        x = x.double() if mu.points.dtype == torch.float64 else x
+        batch = joint_batch(mu.batch, x.shape[:-2])
+        mu, x = mu.like(x).expand(batch), x if x.shape[:-2] == batch else x.expand(*batch, -1, -1)
+        kernel, symmetric, pairs = self.form(mu.space, x)
+        plain = compilable(x, mu.points, mu.weights)
+        if x.is_cpu and (plain or (symmetric and not gradient)) and not probes.is_fitted(kernel, x):
+            y, w = array(mu.points, -1, *mu.points.shape[-2:]), array(mu.weights, -1, mu.size)
+            fast = kernel._compiled_sum(y, w, array(x, -1, *x.shape[-2:]), mu.space, gradient)
+            if fast is not None:
+                out = tensor(fast.reshape(x.shape if gradient else x.shape[:-1]), x)
+                return (
+                    out if plain else _Adjoint.apply(out, self, mu.space, mu.points, mu.weights, x)
+                )
+        return (
+            kernel._torch_sum(mu, x, gradient)
+            if pairs is kernel
+            else tiled_sum(pairs, mu, x, gradient)
+        )
+
+    def _torch_sum(self, mu: Measure, x: Tensor, gradient: bool) -> Tensor:
+        return tiled_sum(self, mu, x, gradient)
+
+    def _compiled_sum(
+        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
+    ) -> np.ndarray | None:
+        """`_torch_sum` for arrays with one replica axis, or `None` if there is no faster way."""
+        return None
+
+    def __add__(self, other: "Kernel") -> "Sum":
+        from stochflow.kernels.algebra import Sum
+
+        return Sum([self, other]) if isinstance(other, Kernel) else NotImplemented
+
+    def __radd__(self, other: Any) -> "Kernel":
+        return self if other == 0 else NotImplemented  # the start of the built-in sum()
+
+    def __mul__(self, other: "Kernel | Number") -> "Kernel":
+        from stochflow.kernels.algebra import Product, Scaled
+
+        return Product([self, other]) if isinstance(other, Kernel) else Scaled(self, other)
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Kernel":
+        return self * -1.0
+
+    def __sub__(self, other: "Kernel") -> "Sum":
+        return self + -other
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+def signed_difference(mu: Measure, nu: Measure) -> Measure:
+    """μ − ν: the points of both, with the weights of ν negated."""
+    batch = joint_batch(mu.batch, nu.batch)
+    negated = nu.remember("negated", lambda: Measure.unchecked(nu.points, -nu.weights, nu.space))
+    mu, nu = mu.expand(batch), negated.like(mu.points).expand(batch)
+    points, weights = torch.cat([mu.points, nu.points], -2), torch.cat([mu.weights, nu.weights], -1)
+    return Measure.unchecked(points, weights, mu.space)
+
+
+class _Adjoint(torch.autograd.Function):
+    """Lets autograd through a compiled convolution, whose derivatives are convolutions too."""
+
+    @staticmethod
+    def forward(ctx: Any, out: Tensor, kernel: Kernel, space: Space, *inputs: Tensor) -> Tensor:
+        ctx.kernel, ctx.space = kernel, space
+        ctx.save_for_backward(*inputs)
+        return out.clone()
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (y, w, x), convolve = ctx.saved_tensors, ctx.kernel._sum
+        sources, targets = (
+            Measure.unchecked(y, w, ctx.space),
+            Measure.unchecked(x, cotangent, ctx.space),
+        )
+        in_y, in_w, in_x = ctx.needs_input_grad[3:]
+        return (
+            *(None, None, None),
+            w[..., None] * convolve(targets, y, True) if in_y else None,
+            convolve(targets, y, False) if in_w else None,
+            cotangent[..., None] * convolve(sources, x, True) if in_x else None,
+        )

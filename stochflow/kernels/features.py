@@ -1,0 +1,136 @@
+"""Kernels of finite rank, whose convolutions take time linear in the number of points."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+import attrs
+import torch
+from torch import Tensor
+
+from stochflow.errors import positive, whole
+from stochflow.kernels.base import Kernel
+from stochflow.kernels.tiles import bounded, tile_size, tiled_sum
+from stochflow.laws import Measure
+from stochflow.numerics import autodiff
+from stochflow.numerics.inputs import Number, along, checked, parameter
+from stochflow.numerics.noise import Noise
+
+MAX_FEATURES = 2**16
+
+
+class FeatureKernel(Kernel):
+    """k(x, y) = features(x) · features(y)."""
+
+    derived: ClassVar = {
+        "features": ("__call__", "rank", "_signs", "_torch_sum", "_compiled_sum", "definite")
+    }
+
+    definite = True
+
+    @abstractmethod
+    def features(self, x: Tensor) -> Tensor:
+        """`[..., d]` → `[..., F]`."""
+
+    def rank(self, x: Tensor) -> int:
+        """The number of features, F, for points like `x`."""
+        return self.features(x.detach().new_zeros(1, x.shape[-1])).shape[-1]
+
+    def _signs(self, x: Tensor) -> Number:
+        """The sign with which each feature's product enters the sum."""
+        return 1.0
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return (self.features(x) * self._signs(x)) @ self.features(y).mT
+
+    def _torch_sum(self, mu: Measure, x: Tensor, gradient: bool) -> Tensor:
+        rank = self.rank(x)
+        direct = type(self).__call__ is not FeatureKernel.__call__
+        if direct and rank > min(MAX_FEATURES, 4 * x.shape[-1] * min(mu.size, x.shape[-2])):
+            return tiled_sum(self, mu, x, gradient)
+        return feature_sum(self.features, rank, self._signs(x), mu, x, gradient)
+
+
+def feature_sum(
+    features: Callable[[Tensor], Tensor],
+    rank: int,
+    signs: Number,
+    mu: Measure,
+    x: Tensor,
+    gradient: bool,
+) -> Tensor:
+    """features(x) · ∫ signs features dμ, or its gradient in x, a block of points at a time."""
+    per_point = rank * math.prod(mu.batch)
+    rows = max(64, 4 * tile_size(x) // per_point)
+    saved = per_point * (mu.size + x.shape[-2]) // 8
+
+    project = bounded(lambda y, w: w[..., None, :] @ features(y), saved)
+    blocks = zip(mu.points.split(rows, -2), mu.weights.split(rows, -1), strict=True)
+    mean = (sum(project(y, w) for y, w in blocks) * signs).mT  # type: ignore[union-attr]
+
+    def evaluate(z: Tensor, mean: Tensor) -> Tensor:
+        return (features(z) @ mean)[..., 0]
+
+    if gradient:
+        return torch.cat(
+            [autodiff.gradient(lambda z: evaluate(z, mean), z) for z in x.split(rows, -2)], -2
+        )
+    return torch.cat([bounded(evaluate, saved)(z, mean) for z in x.split(rows, -2)], -1)
+
+
+def outer(first: Tensor, second: Tensor) -> Tensor:
+    """All products of two sets of features: the features of the product kernel."""
+    return (first[..., :, None] * second[..., None, :]).flatten(-2)
+
+
+@attrs.frozen(eq=False)
+class Linear(FeatureKernel):
+    """x · y. It sees only the mean of a measure."""
+
+    def features(self, x: Tensor) -> Tensor:
+        return x
+
+    def _torch_sum(self, mu: Measure, x: Tensor, gradient: bool) -> Tensor:
+        mean = mu.weights[..., None, :] @ mu.points
+        return mean.expand(x.shape).clone() if gradient else (x @ mean.mT)[..., 0]
+
+
+@attrs.frozen(eq=False)
+class Polynomial(FeatureKernel):
+    """(offset + x · y)^degree. It sees the moments up to that degree."""
+
+    degree: int = checked(whole, 2)
+    offset: float = checked(positive, 1.0, or_zero=True)
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return (self.offset + x @ y.mT) ** self.degree
+
+    def rank(self, x: Tensor) -> int:
+        return (x.shape[-1] + 1) ** self.degree
+
+    def features(self, x: Tensor) -> Tensor:
+        features = first = torch.nn.functional.pad(x, (1, 0), value=math.sqrt(self.offset))
+        for _ in range(self.degree - 1):
+            features = outer(features, first)
+        return features
+
+
+@attrs.frozen(eq=False)
+class RandomFourier(FeatureKernel):
+    """The Gaussian kernel, approximated by `frequencies` random waves (Rahimi and Recht, 2007)."""
+
+    lengthscale: Number = checked(parameter, 1.0, positive=True, per_coordinate=True)
+    frequencies: int = checked(whole, 256)
+    seed: int = checked(whole, 0, least=0)
+
+    def rank(self, x: Tensor) -> int:
+        return 2 * self.frequencies
+
+    def features(self, x: Tensor) -> Tensor:
+        drawn = vars(self).setdefault("_waves", {})
+        if (key := (x.shape[-1], x.dtype, x.device)) not in drawn:
+            like = torch.empty(x.shape[-1], self.frequencies, dtype=torch.float64)
+            drawn[key] = Noise(self.seed, like).normal("waves").to(x)
+        phases = (x / along("lengthscale", self.lengthscale, x)) @ drawn[key]
+        return torch.cat([phases.cos(), phases.sin()], -1) / math.sqrt(self.frequencies)
