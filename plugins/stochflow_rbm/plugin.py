@@ -20,6 +20,7 @@ COMPONENTS = {
     ],
     "rbm-law": [
         ("fitted", "laws.fitted:FittedLaw", "A transform, and the evidence for it"),
+        ("checked", "solvers.neural:CheckedLaw", "A law with error bars from another"),
     ],
     "rbm-transform": [
         ("product", "solvers.exact:ProductTransform", "Independent exponentials"),
