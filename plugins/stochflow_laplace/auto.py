@@ -32,6 +32,14 @@ class _Found(NamedTuple):
     late: np.ndarray
 
 
+def _frequency(value: float | None) -> float | None:
+    return None if value is None else positive("frequency", value, or_zero=True)
+
+
+def _max_terms(value: int) -> int:
+    return whole("max_terms", value, least=_FIRST)
+
+
 @attrs.frozen(kw_only=True)
 class Auto(Inverter):
     """Sums the Bromwich integral as a smoothly cut Fourier series, right of the abscissa.
@@ -42,13 +50,8 @@ class Auto(Inverter):
     that needs more gets an infinite error.
     """
 
-    frequency: float | None = attrs.field(
-        default=None,
-        converter=attrs.converters.optional(lambda x: positive("frequency", x, or_zero=True)),
-    )
-    max_terms: int = attrs.field(
-        default=2**21, converter=lambda x: whole("max_terms", x, least=_FIRST)
-    )
+    frequency: float | None = attrs.field(default=None, converter=_frequency)
+    max_terms: int = attrs.field(default=2**21, converter=_max_terms)
 
     def invert(
         self, transform: Transform, t: np.ndarray, *, abscissa: float, rtol: float
@@ -74,8 +77,13 @@ class Auto(Inverter):
 
         frequency = np.full(len(t), self.frequency or 0.0)
         if probe.read(both[:, nodes.size :].reshape(-1, *probe.nodes.shape)):
+            if not values.imag.any() and values[..., 1].any():
+                raise InputError(
+                    "the transform returns real values for complex s, so it cannot be analytic; "
+                    "if it holds only for real s, use method='stehfest'"
+                )
             if distance := probe.growth(sample):
-                raise _singular(sample, f"roughly {distance:.2g} away from it")
+                raise _singular(sample, f"within about {distance:.2g} of it")
             if self.frequency is None:
                 tops, band = np.unique(lines.top, return_inverse=True)
                 frequency = probe.frequencies(sample, tops, _SCAN)[band]
@@ -141,7 +149,7 @@ class Auto(Inverter):
         # Before a delay f is exactly zero, and no line would ever meet a relative tolerance.
         late = found.late & (seen | (frequency * t < _SCAN / 4))
         attempt(improvable() & seen & ~found.late, ratio=4, span=16, lift=1)
-        for lift in (2, 3, 5, 8, 13):
+        for lift in (2, 3, 5, 8, 13, 21):
             late = attempt(improvable() & late, ratio=1 + 1 / lift, span=4, lift=lift)
 
 

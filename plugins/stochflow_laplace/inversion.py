@@ -33,7 +33,7 @@ def invert(
     and `rtol` × |f| brings an `AccuracyWarning`.
     """
     named = isinstance(method, str)
-    inverter = _named(installed(), method) if named else instance("inverter", method)
+    inverter: Any = _named(installed(), method) if named else instance("inverter", method)
     function = Vectorised(transform)
     rtol, atol = positive("rtol", rtol), positive("atol", atol, or_zero=True)
     abscissa, times = finite("abscissa", abscissa), real_array("t", t)

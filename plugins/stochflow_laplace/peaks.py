@@ -17,14 +17,16 @@ _GRID = np.arange(-48, 48)
 
 
 def highest_peak(
-    sample: Samples, lows: np.ndarray, octaves: np.ndarray, tops: np.ndarray, offset: float
+    sample: Samples, lows: np.ndarray, rough: np.ndarray, tops: np.ndarray, offset: float
 ) -> np.ndarray:
     """For each of `tops`, a frequency above the last peak on the line Re s = `offset` / top.
 
-    `lows` holds the lower ends of the octaves, as `[tops, n]`, and `octaves` marks the rough
-    ones. The first three serve only for comparison: jumps and kinks of f leave a like trace in
-    every octave, which the series judges itself, so a peak must stand out from that trace.
+    `lows` holds the lower ends of the octaves, as `[tops, n]`, and `rough` marks those to
+    look at. The first three serve only for comparison: jumps and kinks of f leave a like trace in
+    every octave, which the series judges itself, so a peak must stand out from that trace. The
+    sudden end of a trace counts too, for a Fourier series that is cut off rings at that frequency.
     """
+    octaves = sliding_window_view(np.pad(rough, [(0, 0), (2, 0)]), 3, -1).any(-1)
     top = np.broadcast_to(tops[:, None], lows.shape)[octaves]
     found = np.nan_to_num(_zoom(sample, lows[octaves], offset / top, 12 / top))
     sharpness, noise = profile = np.zeros((*found.shape[:2], *lows.shape))
@@ -33,8 +35,11 @@ def highest_peak(
     level = np.pad(np.maximum(sharpness, noise), [(0, 0), (0, 0), (2, 0)])
     recent = sliding_window_view(level[..., :-1], 5, -1)
     trace = np.maximum(recent[..., 2:].min(-1), np.maximum.accumulate(recent.min(-1), -1))
-    stands_out = (sharpness[..., 3:] > 20 * np.maximum(trace, noise[..., 3:])).any(0)
-    return 2.2 * np.where(stands_out, lows[:, 3:], 0).max(-1)
+    later = np.maximum.accumulate(level[..., :5:-1], -1)[..., ::-1]
+    stands_out = sharpness[..., 3:] > 20 * trace
+    stands_out[..., :-3] |= sharpness[..., 3:-3] > 1e4 * later[..., :-2]
+    stands_out &= rough[:, 3:] & (sharpness > 20 * noise)[..., 3:]
+    return 2.2 * np.where(stands_out.any(0), lows[:, 3:], 0).max(-1)
 
 
 def _zoom(sample: Samples, low: np.ndarray, real: np.ndarray, finest: np.ndarray) -> np.ndarray:

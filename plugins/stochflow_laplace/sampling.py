@@ -60,5 +60,7 @@ class Samples:
             half = np.exp(exponent / 2)
             error = (error + abs(value) * (1 + abs(exponent)) * 5e-16) * half * half + 1e-307
             value = np.where(value == 0, 0, value * half * half)
+        # Special functions err smoothly in their last digits, which no scatter reveals.
+        error = error + 3e-13 * abs(value)
         error = np.where(np.isfinite(value + error), error, math.inf)
         return Estimate(value.T.reshape(len(t), *self.shape), error.T.reshape(len(t), *self.shape))

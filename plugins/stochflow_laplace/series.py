@@ -80,13 +80,13 @@ class Lines:
         sums = self._at(weighted, turns)
         low, high = plan.early
         blocks = weighted.reshape(-1, len(low)) @ low
-        early = np.vecdot(high, blocks.reshape(*weighted.shape[:-1], *high.shape), axis=-2)
+        early = np.vecdot(high.T, blocks.reshape(*weighted.shape[:-1], *high.shape).mT)
         leak = 4 * abs(early[:, 0].real).max(-1).T
 
         # Rounding of F itself, and of its argument, which counts for |s F'(s)|.
         magnitude = abs(terms)
         head = magnitude[..., :8].max(-1) + 1e-307
-        spread = 4 * magnitude[..., 1:] + plan.index * abs(terms[..., 1:] - terms[..., :-1])
+        spread = 4 * magnitude[..., 1:] + plan.k * abs(terms[..., 1:] - terms[..., :-1])
         scatter = abs((values[..., size:-1] - values[..., size, None]) @ _RESIDUAL).max(-1)
         # Scatter beyond rounding means cancellation in F, whose errors add up along the line.
         relative = np.maximum(8 * scatter / head - 16 * EPS, 1.5 * EPS)
@@ -163,7 +163,7 @@ def _norm(x: np.ndarray) -> np.ndarray:
 class _Plan(NamedTuple):
     nodes: np.ndarray
     weights: np.ndarray
-    index: np.ndarray
+    k: np.ndarray
     early: tuple[np.ndarray, np.ndarray]
 
 

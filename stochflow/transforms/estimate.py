@@ -22,7 +22,7 @@ class Estimate:
         error = np.full(value.shape, error, dtype=float)
         if not (error >= 0).all():
             raise InputError(f"an error bar must be zero or positive, got {error}")
-        self.__attrs_init__(np.asarray(value), error)  # type: ignore[attr-defined]
+        self.__attrs_init__(np.asarray(value), error)
 
     def covers(self, truth: ArrayLike) -> np.ndarray:
         """Where `truth` lies inside the error bar."""

@@ -54,7 +54,8 @@ def solve(
         todo, last, tolerance = todo[keep], t[keep, -1], min(rtol, 1e-4)
         further = last[:, None] * reach ** np.linspace(0, 1, 30)
         closed = ~unbounded[keep]
-        further[closed] = _within(*(x[todo[closed], None] for x in (low, value, high)), rtol)
+        rows = todo[closed], None
+        further[closed] = _within(low[rows], value[rows], high[rows], rtol)
         t, reach = further, min(reach**2, 1e20)
     return Estimate(value, np.maximum(value - low, high - value))
 

@@ -1,6 +1,8 @@
 """How often the error bar covers the truth, on random transform pairs.
 
 python -m tests.benchmarks.inversion_coverage [SEED [DRAWS [METHOD]]]
+
+The method `real` is Stehfest's, on transforms that refuse complex s.
 """
 
 import sys
@@ -14,6 +16,17 @@ from stochflow_laplace import invert
 from tests.laplace import families
 
 
+def solve(pair, method):
+    def real_only(s):
+        if np.iscomplex(s).any():
+            raise TypeError("s must be real")
+        return pair.transform(s)
+
+    if method == "real":
+        return invert(real_only, pair.t, "stehfest", pair.abscissa)
+    return invert(pair.transform, pair.t, method, pair.abscissa)
+
+
 def main(seed="1", draws="40", method="auto"):
     warnings.simplefilter("ignore", AccuracyWarning)
     print("family             points  missed  below 1e-7  infinite  refused calls  CPU ms a call")
@@ -24,7 +37,7 @@ def main(seed="1", draws="40", method="auto"):
             for draw in range(int(draws)):
                 pair = family(np.random.default_rng([int(seed), draw]))
                 try:
-                    found = invert(pair.transform, pair.t, method, pair.abscissa)
+                    found = solve(pair, method)
                 except InputError:
                     refused += 1
                     continue

@@ -151,6 +151,15 @@ def sweep(rng):
     )
 
 
+def harmonics(rng):
+    k = np.arange(1, spread(rng, 3, 100))
+    return Pair(
+        lambda s: sum(1 / (s * s + j * j) for j in k),
+        lambda t: np.sin(t[:, None] * k) @ (1 / k),
+        times(rng, 0.1, 2e3),
+    )
+
+
 def resonance(rng):
     n = rng.integers(1, 25)
     return Pair(
@@ -262,6 +271,7 @@ def unstable_branch(rng):
 SMOOTH = [exponentials, power, gamma_density, far_gamma_tail, passage, mittag_leffler, growth]
 NOISY = [concentrated_tail, cancelling, cancelling_root, cancelling_tail, single_precision]
 WAVES = [rotation, damped_wave, faint_tones, tone_on_a_bump, sweep, resonance, bessel, chirp]
+WAVES += [harmonics]
 ROUGH = [delayed_power, faint_jump, pulse, delayed_wave, step_and_tone, square_wave]
 ROUGH += [rectified_sine, staircase, wave_front]
 UNSTABLE = [unstable, unstable_branch]

@@ -72,6 +72,12 @@ def test_classical_traps_come_out_to_seven_digits(transform, t, truth, abscissa)
     assert found.covers(truth) and found.meets(1e-7)
 
 
+def test_a_fourier_series_that_is_cut_off_keeps_its_ringing():
+    k = np.arange(1, 150)
+    found = invert(lambda s: sum(1 / (s * s + j * j) for j in k), 1000)
+    assert found.covers(np.sin(1000 * k) @ (1 / k)) and found.meets(1e-7)
+
+
 def test_a_step_is_zero_before_and_has_its_midpoint_at_the_jump():
     found = invert(lambda s: np.exp(-s) / s, [0.5, 1, 1.01])
     assert found.value == pytest.approx([0, 0.5, 1], abs=1e-4)

@@ -87,6 +87,7 @@ def test_the_result_has_the_shape_of_the_times(t):
         ({"transform": lambda s: s * math.nan}, "returned NaN at s ="),
         ({"transform": lambda s: None}, "returned None"),
         ({"transform": lambda s: math.exp(-s)}, "only real s, use method='stehfest'"),
+        ({"transform": lambda s: 1 / (s.real + 1)}, "cannot be analytic"),
         ({"transform": "1/s"}, "must be a function of s"),
         ({"method": "talbott"}, "unknown inverter 'talbott'; did you mean 'talbot'"),
         ({"method": Euler}, "must be an instance"),
