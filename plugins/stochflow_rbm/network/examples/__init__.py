@@ -1,0 +1,6 @@
+"""The example networks that `stochflow examples` lists."""
+
+from pathlib import Path
+
+WEB_SERVICE = Path(__file__).with_name("web-service.toml")
+REENTRANT_LINE = Path(__file__).with_name("reentrant-line.toml")
