@@ -29,6 +29,13 @@ def panels(rows: int = 1, columns: int = 1, **shared: Any) -> tuple[Figure, np.n
     return figure, axes
 
 
+def palette(count: int) -> list[Any]:
+    """Distinct colours for a few lines, and a ramp for many."""
+    if count <= len(COLORS):
+        return COLORS[:count]
+    return [tuple(color) for color in matplotlib.colormaps["viridis"](np.linspace(0, 0.9, count))]
+
+
 def literal(text: object) -> str:
     """Users' text as a label: dollars start no formula, and a leading underscore hides nothing."""
     label = str(text).replace("$", r"\$")

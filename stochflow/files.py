@@ -1,9 +1,12 @@
 """Stored files: netCDF with a format version, written atomically."""
 
 import contextlib
+import glob
+import itertools
 import json
 import os
 import secrets
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +21,18 @@ PathLike = str | os.PathLike[str]
 
 def _draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+
+
+def discard_drafts(path: Path) -> None:
+    """Delete the unfinished drafts of `path` that killed processes have left."""
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.*.part"):
+        draft.unlink(missing_ok=True)
+
+
+def unused(path: Path, suffix: str = "") -> Path:
+    """`path` plus `suffix`, or the first of `path-2`, `path-3`, ... that does not exist."""
+    names = (f"{path.name}{f'-{n}' * (n > 1)}{suffix}" for n in itertools.count(1))
+    return next(fresh for name in names if not (fresh := path.with_name(name)).exists())
 
 
 def require_writable(path: PathLike) -> None:
@@ -63,14 +78,21 @@ def write_dataset(
     overwrite: bool = False,
 ) -> None:
     """Store arrays, and a `header` of plain values as the JSON attribute `provenance`."""
-    data = data.assign_attrs(format=kind, format_version=version, provenance=json.dumps(header))
-    checksums = {
-        name: {"fletcher32": True}
-        for name, array in data.variables.items()
-        if array.ndim and array.size and array.dtype.kind in "fiu"
-    }
+    text = json.dumps(header)
+    data = data.assign_attrs(
+        format=kind, format_version=version, provenance=text, checksum=_checksum(data, text)
+    )
     with atomic(path, overwrite=overwrite) as draft:
-        data.to_netcdf(draft, engine="h5netcdf", encoding=checksums)
+        data.to_netcdf(draft, engine="h5netcdf")
+
+
+def _checksum(data: "xr.Dataset", text: str) -> str:
+    """Covers the header and every number, which HDF5 does not."""
+    total = zlib.crc32(text.encode())
+    for name in sorted(map(str, data.variables)):
+        if (values := data[name].values).dtype.kind in "fiub":
+            total = zlib.crc32(values.ravel().data, zlib.crc32(name.encode(), total))
+    return f"crc32:{total:08x}"
 
 
 def read_dataset(path: PathLike, *, kind: str, version: int) -> tuple["xr.Dataset", dict[str, Any]]:
@@ -81,15 +103,17 @@ def read_dataset(path: PathLike, *, kind: str, version: int) -> tuple["xr.Datase
         raise InputError(f"there is no file {path}")
     try:
         data = xr.load_dataset(path, engine="h5netcdf")
-        header = json.loads(data.attrs.pop("provenance", "{}"))
+        header = json.loads(text := data.attrs.pop("provenance", "{}"))
     except Exception as error:  # HDF5 reports damage through many exception types
         raise InputError(f"{path} is damaged, or is not a {kind} file ({error})") from error
     found = data.attrs.pop("format", "netCDF")
     if found != kind:
         raise InputError(f"{path} is a {found} file, not a {kind} file")
-    if data.attrs["format_version"] > version:
+    if data.attrs.get("format_version", 0) > version:
         raise InputError(
             f"{path} has format version {data.attrs['format_version']}, and this release reads up "
             f"to {version}; upgrade stochflow"
         )
+    if data.attrs.pop("checksum", None) != _checksum(data, text):
+        raise InputError(f"{path} is damaged, or was edited: its checksum does not match")
     return data, header

@@ -36,10 +36,15 @@ def read(source: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
         raise InputError(f"{source} is not valid TOML: {error}") from error
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror}") from error
-    for override in overrides:
-        key, equals, text = override.partition("=")
+    return override(settings, overrides)
+
+
+def override(settings: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    """`settings`, changed in place by each `KEY=VALUE` in turn."""
+    for change in overrides:
+        key, equals, text = change.partition("=")
         if not equals:
-            raise InputError(f"--set takes KEY=VALUE, as in --set dt=0.01; got {override!r}")
+            raise InputError(f"--set takes KEY=VALUE, as in --set dt=0.01; got {change!r}")
         assign(settings, key, _value(text))
     return settings
 

@@ -1,5 +1,6 @@
 """Kernels of finite rank, whose convolutions take time linear in the number of points."""
 
+import functools
 import math
 from abc import abstractmethod
 from collections.abc import Callable
@@ -52,6 +53,21 @@ class FeatureKernel(Kernel):
         return feature_sum(self.features, rank, self._signs(x), mu, x, gradient)
 
 
+def _blocking(rank: int, x: Tensor) -> tuple[int, int]:
+    """The points in a block, and the numbers that autograd would save for all blocks, in eights."""
+    per_point = rank * math.prod(x.shape[:-2])
+    return max(64, 4 * tile_size(x) // per_point), per_point * x.shape[-2] // 8
+
+
+def feature_mean(features: Callable[[Tensor], Tensor], rank: int, mu: Measure) -> Tensor:
+    """∫ features dμ as `[..., 1, F]`, a block of points at a time."""
+    rows, saved = _blocking(rank, mu.points)
+    project = bounded(lambda y, w: w[..., None, :] @ features(y), saved)
+    return functools.reduce(
+        torch.add, map(project, mu.points.split(rows, -2), mu.weights.split(rows, -1))
+    )
+
+
 def feature_sum(
     features: Callable[[Tensor], Tensor],
     rank: int,
@@ -60,14 +76,8 @@ def feature_sum(
     x: Tensor,
     gradient: bool,
 ) -> Tensor:
-    """features(x) · ∫ signs features dμ, or its gradient in x, a block of points at a time."""
-    per_point = rank * math.prod(mu.batch)
-    rows = max(64, 4 * tile_size(x) // per_point)
-    saved = per_point * (mu.size + x.shape[-2]) // 8
-
-    project = bounded(lambda y, w: w[..., None, :] @ features(y), saved)
-    blocks = zip(mu.points.split(rows, -2), mu.weights.split(rows, -1), strict=True)
-    mean = (sum(project(y, w) for y, w in blocks) * signs).mT  # type: ignore[union-attr]
+    """features(x) · ∫ signs features dμ, or its gradient in x."""
+    mean, (rows, saved) = (feature_mean(features, rank, mu) * signs).mT, _blocking(rank, x)
 
     def evaluate(z: Tensor, mean: Tensor) -> Tensor:
         return (features(z) @ mean)[..., 0]

@@ -1,7 +1,7 @@
 """Measures, laws and the spaces that they live in."""
 
 from stochflow.laws.base import Law
-from stochflow.laws.convert import as_law
+from stochflow.laws.convert import Points, Sample, as_law
 from stochflow.laws.families import Atoms, Normal, Uniform
 from stochflow.laws.measure import Measure
 from stochflow.laws.spaces import Box, Euclidean, Space, Torus
@@ -13,6 +13,8 @@ __all__ = [
     "Law",
     "Measure",
     "Normal",
+    "Points",
+    "Sample",
     "Space",
     "Torus",
     "Uniform",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import distributions
 
-from stochflow.errors import InputError
+from stochflow.errors import InputError, whole
 from stochflow.laws.base import Law
 from stochflow.laws.families import Atoms, Normal, Repeated
 from stochflow.laws.foreign import SciPyLaw, TorchLaw
@@ -85,3 +85,17 @@ def as_measure(given: LawLike, name: str) -> Measure:
 def law_field() -> Any:
     """An attrs field that takes anything that `as_law` does."""
     return checked(lambda name, given: as_law(given, name))
+
+
+class Points(Atoms):
+    """The law with the given atoms and weights."""
+
+    def __init__(self, points: Any, weights: Any = None) -> None:
+        super().__init__(Measure(points, weights))
+
+
+class Sample(Atoms):
+    """A fixed sample of `size` points from a law."""
+
+    def __init__(self, law: Law, size: int, seed: int = 0) -> None:
+        super().__init__(Measure(as_law(law).sample(whole("size", size), seed)))

@@ -1,0 +1,1 @@
+"""Experiments, their results, and studies made of many of them."""

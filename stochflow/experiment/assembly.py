@@ -1,0 +1,106 @@
+"""Turns the state of a run into a labelled `Result`."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from stochflow.errors import InputError
+from stochflow.experiment.provenance import describe, versions
+from stochflow.experiment.result import Result, Variable
+from stochflow.laws import Atoms, Law, Measure
+from stochflow.laws.wrapped import adopt
+from stochflow.metrics import Distance, Metric, Particles, Snapshot
+from stochflow.numerics.noise import Noise
+
+if TYPE_CHECKING:
+    from stochflow.experiment.run import Run
+
+_DRAWN = 2000
+
+
+def assemble(run: "Run", status: str) -> Result:
+    """The records so far, and the particles at the last finite step."""
+    e, (step, state) = run.experiment, run.position
+    last = run.snapshot(step, state)
+    mu, records = last.measure, run.records.so_far()
+    lead = ("replica",) * len(mu.batch)
+    if not e.metrics:
+        records["time"] = np.array([e.time(k) for k in sorted({0, step})])
+    variables: dict[str, Variable] = {"time": (("time",), records.pop("time").copy())}
+    if run.part:
+        variables["replica"] = (lead, np.array(run.part))
+    for name, values in records.items():
+        axes = _axes(name, e.metrics[name], values.shape[1 + len(lead) :], mu.dimension)
+        variables[name] = ((*lead, "time", *axes), np.moveaxis(values, 0, len(lead)).copy())
+    variables["final__points"] = ((*lead, "particle", "coordinate"), mu.points.numpy(force=True))
+    variables["final__weights"] = ((*lead, "particle"), mu.weights.numpy(force=True))
+    if status in ("finished", "stopped by rule"):
+        with torch.no_grad():
+            variables |= _floors(run, last) | _target(run, last)
+    provenance = {
+        "seed": run.seed,
+        "status": status,
+        "step": step,
+        "metrics": list(e.metrics),
+        "space": describe(mu.space),
+        "parameters": run.parameters,
+        "versions": versions(),
+    }
+    graphs = {
+        n: torch.stack(g[: run.records.count], len(lead))
+        for n, g in run.records.graphs.items()
+        if g
+    }
+    return Result(variables, provenance, final=mu, graphs=graphs)
+
+
+def _axes(name: str, metric: Any, shape: tuple[int, ...], dimension: int) -> tuple[str, ...]:
+    axes = [f"axis__{name}__{k}" for k in range(len(shape))]
+    if shape[-1:] == (dimension,):
+        axes[-1] = "coordinate"
+    if isinstance(metric, Particles):
+        axes[0] = f"axis__{name}__particle"
+    return tuple(axes)
+
+
+def _floors(run: "Run", last: Snapshot) -> dict[str, Variable]:
+    noise = Noise(0, last.measure.points.new_empty(1, 1))
+    metrics = {name: m for name, m in run.experiment.metrics.items() if isinstance(m, Metric)}
+    floors = {name: metric.floor(last, noise) for name, metric in metrics.items()}
+    return {
+        f"floor__{name}": ((), np.array(value))
+        for name, value in floors.items()
+        if value is not None
+    }
+
+
+def _target(run: "Run", last: Snapshot) -> dict[str, Variable]:
+    """What to draw behind the final particles: a target's atoms, or its density on the line."""
+    mu = last.measure
+    laws = [m.law(last) for m in run.experiment.metrics.values() if isinstance(m, Distance)]
+    functionals = [getattr(last.dynamics, "functional", None)]
+    for part in functionals:
+        functionals += [
+            *getattr(part, "terms", ()),
+            *filter(None, [getattr(part, "functional", None)]),
+        ]
+        laws += [target] if isinstance(target := getattr(part, "target", None), Law) else []
+    try:
+        law = adopt(laws[0], mu.space, mu.dimension)
+        if isinstance(law, Atoms):
+            atoms: Measure = law.measure
+            points = atoms.points.reshape(-1, *atoms.points.shape[-2:])[
+                0, :: 1 + atoms.size // _DRAWN
+            ]
+            return {"target__points": (("target__index", "coordinate"), points.numpy(force=True))}
+        if mu.dimension > 1:
+            return {}
+        low, high = law.sample(_DRAWN).aminmax()
+        x = torch.linspace(low, high, 400, dtype=torch.float64)[:, None]
+        return {
+            "target__points": (("target__index", "coordinate"), x.numpy()),
+            "target__density": (("target__index",), law.log_density(x).exp().numpy(force=True)),
+        }
+    except (IndexError, NotImplementedError, InputError):  # no target, or none that can be drawn
+        return {}

@@ -1,0 +1,96 @@
+"""Checks before the first step, so that a mistake costs no waiting and spoils no result."""
+
+import contextlib
+
+import psutil
+import torch
+from torch import Tensor
+
+from stochflow.dynamics import Dynamics
+from stochflow.dynamics.calculus import agree, full_diffusion, scattered
+from stochflow.dynamics.equations import ambiguous_matrix, fits
+from stochflow.errors import InputError
+from stochflow.laws import Measure
+
+WORKING_COPIES = 12
+"""Arrays of the particles' size that a step and a stability probe may hold at once."""
+
+
+def require_memory(needed: float, device: torch.device, remedy: str) -> None:
+    """Refuse a request that cannot fit."""
+    free = (
+        torch.cuda.mem_get_info(device)[0]
+        if device.type == "cuda"
+        else psutil.virtual_memory().available
+    )
+    if needed > free:
+        raise InputError(
+            f"this run needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB are free; {remedy}"
+        )
+
+
+@torch.no_grad()
+def check_dynamics(dynamics: Dynamics, mu: Measure) -> None:
+    """Check shapes, finiteness, and that replicas keep apart."""
+    mu = mu.with_points(x := mu.points.detach().clone())
+    drift = dynamics.drift(0.0, mu)
+    if not isinstance(drift, Tensor) or drift.shape != x.shape or drift.dtype != x.dtype:
+        found = (
+            f"{drift.dtype} of shape {list(drift.shape)}"
+            if isinstance(drift, Tensor)
+            else type(drift).__name__
+        )
+        raise InputError(
+            f"the drift must be a {x.dtype} tensor of the points' shape {list(x.shape)}, got {found}"
+        )
+    sigma = _checked_diffusion(dynamics, mu)
+    if x._version:
+        raise InputError(
+            "the drift or diffusion changes the points in place; write x = x + ..., not x += ..."
+        )
+    for name, values in (("drift", drift), ("diffusion", sigma)):
+        if not values.isfinite().all():
+            raise InputError(
+                f"the {name} is not finite at the initial points; check it for a log, root or "
+                "division at 0, or start elsewhere"
+            )
+    if mu.batch and mu.batch[0] > 1:
+        _check_replicas(dynamics, mu)
+
+
+def _checked_diffusion(dynamics: Dynamics, mu: Measure) -> Tensor:
+    sigma, x = dynamics.diffusion(0.0, mu), mu.points
+    if not isinstance(sigma, Tensor | float | int):
+        raise InputError(f"the diffusion must be a number or a tensor, got {type(sigma).__name__}")
+    sigma = torch.as_tensor(sigma)
+    if dynamics.noise == "matrix":
+        if sigma.ndim < 2 or sigma.shape[-2] != mu.dimension or not fits(sigma.shape[:-1], x.shape):
+            raise InputError(
+                f'with noise="matrix" the diffusion must have shape [{mu.dimension}, m] or '
+                f"[..., {mu.size}, {mu.dimension}, m], got {list(sigma.shape)}"
+            )
+    elif not fits(sigma.shape, x.shape):
+        raise ambiguous_matrix(sigma.shape, dynamics.noise)
+    elif sigma.ndim > 1 and sigma.shape[-2] == mu.size == mu.dimension > 1:
+        # With N = d a matrix has the shape of the points. It keeps it when a particle is added.
+        larger = Measure(torch.cat([x, x[..., :1, :]], -2)).like(x)
+        with contextlib.suppress(RuntimeError):  # a coefficient for each particle fixes N
+            if torch.as_tensor(dynamics.diffusion(0.0, larger)).shape == sigma.shape:
+                raise ambiguous_matrix(sigma.shape, dynamics.noise)
+    return sigma
+
+
+def _check_replicas(dynamics: Dynamics, mu: Measure) -> None:
+    here, there = scattered(mu), scattered(mu.moved(1.5 * mu.points + 0.5), 1)
+    coefficients = (dynamics.drift, lambda t, m: full_diffusion(dynamics, t, m))
+    for coefficient in coefficients:
+        reference = coefficient(0.0, here)
+        for kept in (0, -1):
+            others = there.points.clone()
+            others[kept] = here.points[kept]
+            if not agree(coefficient(0.0, here.with_points(others))[kept], reference[kept]):
+                raise InputError(
+                    "the dynamics mixes replicas: moving one changes another. Reduce over the last "
+                    "axes only, with mu.integrate(...) or .sum(-1), never with a bare .sum() or "
+                    ".mean(), and draw random numbers from the run's noise"
+                )

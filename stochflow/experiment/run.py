@@ -1,0 +1,172 @@
+"""One run of an experiment: the loop, and what it keeps."""
+
+import math
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import torch
+from tqdm import tqdm
+
+from stochflow.errors import InputError, RunError
+from stochflow.experiment import preflight
+from stochflow.experiment.assembly import assemble
+from stochflow.experiment.guards import Guard
+from stochflow.experiment.provenance import describe
+from stochflow.experiment.records import Records
+from stochflow.experiment.result import Result
+from stochflow.integrators import State
+from stochflow.laws import Atoms, Measure
+from stochflow.metrics import Snapshot
+from stochflow.numerics.inputs import all_finite
+from stochflow.numerics.noise import Noise
+
+if TYPE_CHECKING:
+    from stochflow.experiment.checkpoints import Checkpoint
+    from stochflow.experiment.definition import Experiment
+
+_SLICE_SECONDS = 0.05
+
+
+def progress_bar(total: int, unit: str, progress: bool | None, initial: int = 0) -> tqdm:
+    """A bar on standard error. By default it appears after two seconds, and not in a log."""
+    shown = progress if progress is not None else sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(
+        total=total,
+        initial=initial,
+        unit=unit,
+        disable=not shown,
+        delay=0 if progress else 2,
+        leave=False,
+    )
+
+
+class Run:
+    """`position` is the last step known to be finite, and the state there."""
+
+    def __init__(self, experiment: "Experiment", seed: int, part: range | None) -> None:
+        self.experiment = e = experiment
+        self.seed, self.part = seed, range(e.replicas) if part is None and e.replicas else part
+        shape = (*([len(self.part)] if self.part else []), e.particles, e.dimension)
+        needed = preflight.WORKING_COPIES * math.prod(shape) * e.dtype.itemsize
+        preflight.require_memory(needed, e.device, "use fewer particles or replicas, or float32")
+
+        like = torch.empty((), dtype=torch.float64, device=e.device).expand(shape)
+        mu = self._initial(self._noise(like))
+        mu = e.dynamics.lift(mu, self._noise(mu.points))
+        preflight.check_dynamics(e.dynamics, mu)
+        self.noise = self._noise(mu.points, e.dynamics.brownian_motions(0.0, mu))
+        self.position = 0, e.integrator.start(e.dynamics, mu, self.noise)
+        self.guard = Guard(e.dynamics, e.integrator, e.dt, e.steps, e.check_step)
+
+        self.every = e.record_every if e.metrics or e.stop else max(e.record_every, e.steps)
+        self.records = Records(e.metrics, self.snapshot(*self.position), e.steps // self.every + 2)
+        preflight.require_memory(2 * self.records.bytes, torch.device("cpu"), "raise record_every")
+        self.records.allocate()
+        self.parameters = describe(e)
+
+    def _noise(self, like: torch.Tensor, width: int | None = None) -> Noise:
+        e, first = self.experiment, self.part.start if self.part else 0
+        return Noise(self.seed, like, e.dt, width=width, substeps=e.substeps, first_replica=first)
+
+    def _initial(self, noise: Noise) -> Measure:
+        e, law = self.experiment, self.experiment.initial
+        if isinstance(law, Atoms) and law.measure.batch and self.part:
+            law = Atoms(law.measure[self.part.start : self.part.stop])
+        given = law.measure if isinstance(law, Atoms) and law.measure.size == e.particles else None
+        points = law.draw(noise, e.particles, "initial") if given is None else given.points
+        points = points.to(e.device, e.dtype).expand(*noise.batch, -1, -1).contiguous()
+        try:
+            mu = Measure(
+                points,
+                None if given is None or given.equal_weights else given.weights,
+                e.dynamics.space,
+            )
+        except InputError as error:
+            raise InputError(f"initial: {error}") from None
+        # Rounding to float32 can land a point on the period.
+        return mu.like(points).moved(mu.points.to(e.dtype))
+
+    def snapshot(self, step: int, state: State) -> Snapshot:
+        """What metrics see of a state."""
+        e = self.experiment
+        return Snapshot(
+            e.dynamics.observe(state.measure), e.time(step), e.dynamics, state.extras, e.initial
+        )
+
+    def finish(self, progress: bool | None, store: "Checkpoint | None") -> Result:
+        """Resume if there is a checkpoint, and run to the end."""
+        if store:
+            store.resume(self)
+        try:
+            with progress_bar(self.experiment.steps, "step", progress, self.position[0]) as bar:
+                status = self._loop(bar, store)
+        except BaseException as error:
+            error.result = assemble(self, f"stopped by {type(error).__name__}")  # type: ignore[attr-defined]
+            if store:
+                store.write(self, error.result)  # type: ignore[attr-defined]
+            raise
+        result = assemble(self, status)
+        if store:
+            store.write(self, result)
+        return result
+
+    def _loop(self, bar: tqdm, store: "Checkpoint | None") -> str:
+        e, records, guard = self.experiment, self.records, self.guard
+        (step, state), stride = self.position, 1
+        while True:
+            at_record = step % self.every == 0 or step == e.steps
+            # Looking at the particles stalls a GPU, so there it waits for a record.
+            probing = 0 < step >= guard.due and (at_record or e.device.type == "cpu")
+            saving = store is not None and store.due()
+            if at_record or probing or saving:
+                if not all_finite(state.measure.points):
+                    self._explain_blow_up(step)
+                    raise RunError(f"particles became infinite or NaN by step {step}; lower dt")
+                self.position = step, state
+                if at_record and not (records.count and records.steps[records.count - 1] == step):
+                    records.add(step, self.snapshot(step, state))
+                if probing:
+                    guard.probe(state, step, e.time(step))
+                if at_record and e.stop and e.stop(records.so_far()):
+                    return "stopped by rule"
+                if step == e.steps:
+                    return "finished"
+                if store and saving:
+                    store.write(self, assemble(self, "running"))
+            last = min(step + stride, (step // self.every + 1) * self.every, e.steps)
+            last = min(last, guard.due) if guard.due > step else last
+            began = time.perf_counter()
+            try:
+                state = self._advance(state, step, last)
+            except Exception:
+                self._explain_blow_up(last)  # a user's function may have met the infinities first
+                raise
+            bar.update(last - step)
+            pace = (time.perf_counter() - began) / (last - step)
+            step, stride = last, min(2 * stride, max(1, int(_SLICE_SECONDS / (pace + 1e-9))))
+
+    def _advance(self, state: State, first: int, last: int) -> State:
+        e, noise = self.experiment, self.noise
+        dynamics, integrator, clock = e.dynamics, e.integrator, e.time
+        for step in range(first, last):
+            noise.step = step
+            seen = dynamics.minibatch(noise) if integrator.minibatches else dynamics
+            state = integrator.step(seen, state, clock(step), e.dt, noise)
+        return state
+
+    def _explain_blow_up(self, until: int) -> None:
+        """Replay from the last finite state, to find the first step that is not finite."""
+        first, state = self.position
+        for step in range(first + 1, until + 1):
+            try:
+                state = self._advance(state, step - 1, step)
+            except Exception:
+                return
+            if not all_finite(state.measure.points):
+                raise RunError(
+                    f"particles became infinite or NaN at step {step} (t = {self.experiment.time(step):g}); "
+                    "lower dt or use integrators.Tamed(), and check that the coefficients exist "
+                    "wherever the particles go"
+                )
+            self.position = step, state

@@ -1,0 +1,98 @@
+"""Numbers with error bars from a metric's records: time averages and rates of decay."""
+
+import attrs
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from stochflow.errors import InputError, finite
+from stochflow.transforms import Estimate
+
+_LEAST_SAMPLES, _LEVEL = 20, 0.999
+
+
+@attrs.frozen(eq=False, init=False, repr=False)
+class Average(Estimate):
+    """An estimate of a mean. `error` covers its sampling error in over 99% of cases."""
+
+    standard_error: np.ndarray
+
+    def __init__(self, value: np.ndarray, standard_error: np.ndarray, freedom: np.ndarray) -> None:
+        error = np.asarray(standard_error * stats.t.ppf(_LEVEL, freedom))
+        self.__attrs_init__(np.asarray(value), error, np.asarray(standard_error))  # type: ignore[attr-defined]
+
+
+def _by_replica(records: xr.DataArray) -> np.ndarray:
+    return records.values if "replica" in records.dims else records.values[None]
+
+
+def time_average(records: xr.DataArray, burn_in: float | None) -> Average:
+    """The error allows for autocorrelation (Geyer, 1992), and for replicas that disagree."""
+    end = float(records.time[-1])
+    start = end / 2 if burn_in is None else finite("burn_in", burn_in)
+    x = _by_replica(records.sel(time=slice(start, None)))
+    replicas, n = x.shape[:2]
+    if n * replicas < 4 or not np.isfinite(x).all():
+        raise InputError(
+            f"{records.name!r} needs finite records from t = {start:g} on; the run ends at t = {end:g}"
+        )
+    mean = x.mean((0, 1))
+    if replicas >= 8:
+        return Average(mean, x.mean(1).std(0, ddof=1) / np.sqrt(replicas), np.array(replicas - 1))
+
+    spectrum = abs(np.fft.rfft(x - mean, 2 * n, axis=1)) ** 2
+    covariance = np.fft.irfft(spectrum, axis=1)[:, : n - n % 2].mean(0) / n
+    pairs = np.minimum.accumulate(covariance[::2] + covariance[1::2]).clip(0)
+    variance = np.maximum(2 * pairs.sum(0) - covariance[0], covariance[0]) / (n * replicas)
+    moving = np.ptp(x, axis=(0, 1)) > 1e-12 * abs(mean)
+    samples = np.where(moving, covariance[0] / np.where(moving, variance, 1), n * replicas)
+    if (moving & (samples < _LEAST_SAMPLES)).any():
+        raise InputError(
+            f"the records of {records.name!r} from t = {start:g} on are worth only {samples[moving].min():.0f} "
+            "independent samples, too few for an error bar; run longer, raise burn_in, or use 8 replicas"
+        )
+    return Average(mean, np.sqrt(variance), samples / 4)
+
+
+def decay_rate(records: xr.DataArray, limit: float, floor: float | None) -> Estimate:
+    """A line through the logarithm. The error is the most by which a part of the data disagrees."""
+    gaps, t = abs(_by_replica(records) - finite("limit", limit)), records.time.values
+    if gaps[0, 0].size != 1:
+        raise InputError(
+            f"a rate needs one number per record, and {records.name!r} has {gaps[0, 0].size}"
+        )
+    gaps = gaps.reshape(len(gaps), -1)
+    mean = gaps.mean(0)
+    level = _level(mean, floor)
+    first = int(np.argmax(np.isfinite(mean)))
+    last = first + int(np.argmin(np.r_[mean[first:] > 4 * level, False]))
+    if last - first < 6 or mean[last - 1] >= mean[first]:
+        raise InputError(
+            f"{records.name!r} does not decay above its floor of {level:.3g} for 6 records; record "
+            "more often, use more particles, or give the limit that it tends to"
+        )
+
+    def slope(y: np.ndarray, rows: np.ndarray) -> float:
+        return -np.polyfit(t[rows], np.log(y[rows].clip(1e-300)), 1)[0]
+
+    window = np.arange(first, last)
+    rate = slope(mean, window)
+    others = [slope(mean, part) for part in np.array_split(window, 3)] + [
+        slope(mean - level, window)
+    ]
+    return Estimate(rate, 1.5 * max(abs(other - rate) for other in others) + 1e-12 * abs(rate))
+
+
+def _level(values: np.ndarray, floor: float | None) -> float:
+    """The level that the records settle at: their own plateau, or else the sampling floor."""
+    tail = np.array_split(values[np.isfinite(values)], 6)
+    if len(tail[-1]) == 0:
+        return floor or 0.0
+    early, late = (
+        tail[0].max() / max(tail[1].mean(), 1e-300),
+        tail[-2].mean() / max(tail[-1].mean(), 1e-300),
+    )
+    plateau = np.concatenate(tail[-2:]).mean() if late < early**0.15 else 0.0
+    # Particles that repel each other can do better than an independent sample.
+    floor = floor if floor and tail[-1].mean() > floor / 4 else 0.0
+    return max(plateau, floor, 1e-14 * tail[0].max())

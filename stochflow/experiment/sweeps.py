@@ -1,0 +1,265 @@
+"""One experiment for every combination of some parameters, here or on workers."""
+
+import concurrent.futures as futures
+import contextlib
+import hashlib
+import math
+import numbers
+import os
+import secrets
+import socket
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+import threadpoolctl
+import torch
+
+from stochflow.errors import InputError, RunError, whole
+from stochflow.experiment.definition import Experiment
+from stochflow.experiment.records import valid_name
+from stochflow.experiment.result import Result, load
+from stochflow.experiment.run import progress_bar
+from stochflow.experiment.stacking import grid, join_replicas, label_of, stack
+from stochflow.files import PathLike, require_writable
+from stochflow.numerics.inputs import of_type
+
+MAX_POINTS = 100_000
+
+
+class SweepWarning(UserWarning):
+    """Some points of a sweep failed. `result.failures` lists them."""
+
+
+class _Task(NamedTuple):
+    point: int
+    experiment: Experiment
+    replicas: range | None
+    checkpoint: Path | None
+
+
+def sweep(
+    build: Callable[..., Experiment],
+    executor: Any = None,
+    *,
+    checkpoint: PathLike | None = None,
+    replicas_per_task: int | None = None,
+    progress: bool | None = None,
+    **axes: Iterable[Any],
+) -> Result:
+    """Run `build(**point)` at every point of the product of the axes, into one labelled result.
+
+    A point that fails is reported in a warning and in `result.failures`, and costs no other.
+
+    Args:
+        build: Makes the `Experiment` for one point.
+        executor: A `concurrent.futures` executor or a Dask client. Each task gets one thread.
+        checkpoint: A folder. A sweep that is started again skips or resumes what is in it.
+        replicas_per_task: Splits each point's replicas into tasks, with the same result.
+        progress: Show a bar. By default a long sweep shows one on a terminal.
+        axes: The values of each parameter: a list, or a dict from labels to values.
+    """
+    return sweep_axes(build, labelled_axes(axes), executor, checkpoint, replicas_per_task, progress)
+
+
+def labelled_axes(axes: Mapping[str, Any]) -> dict[str, dict[Any, Any]]:
+    """Each axis as a dict from labels to values."""
+    values = {valid_name("axis", name): _labelled(name, given) for name, given in axes.items()}
+    if (count := math.prod(map(len, values.values()))) > MAX_POINTS:
+        raise InputError(f"a sweep of {count} points is over the limit of {MAX_POINTS}")
+    return values
+
+
+def sweep_axes(
+    build: Callable[..., Experiment],
+    axes: dict[str, dict[Any, Any]],
+    executor: Any,
+    checkpoint: PathLike | None,
+    replicas_per_task: int | None,
+    progress: bool | None,
+) -> Result:
+    """`sweep` over `labelled_axes`, which may have any names."""
+    labels = {name: list(labelled) for name, labelled in axes.items()}
+    size = None if replicas_per_task is None else whole("replicas_per_task", replicas_per_task)
+    if checkpoint is not None:
+        require_writable(Path(checkpoint, "point.nc"))
+
+    points, tasks = list(grid(labels)), []
+    outcomes: list[list[Result | BaseException]] = [[] for _ in points]
+    for k, point in enumerate(points):
+        try:
+            experiment = build(**{name: axes[name][label] for name, label in point.items()})
+            of_type("what build returns", experiment, base=Experiment)
+            if clash := axes.keys() & experiment.metrics.keys():
+                raise InputError(f"{clash.pop()!r} names both an axis and a metric; rename one")
+            tasks += _tasks(k, point, experiment, size, checkpoint)
+        except Exception as error:
+            outcomes[k].append(error)
+
+    finished: dict[int, Result | BaseException] = {}
+    try:
+        with progress_bar(len(tasks), "run", progress if len(tasks) > 1 else False) as bar:
+            for k, outcome in _execute(tasks, executor, progress):
+                finished[k] = outcome
+                bar.update()
+    except BaseException as error:
+        error.result = _gather(labels, outcomes, tasks, finished, error)  # type: ignore[attr-defined]
+        raise
+    result = _gather(labels, outcomes, tasks, finished, None)
+    errors = [next((o for o in parts if isinstance(o, BaseException)), None) for parts in outcomes]
+    if errors[0] is not None and all(errors):
+        errors[0].result = result  # type: ignore[attr-defined]
+        raise errors[0]
+    if any(errors):
+        lines = (f"\n  {point}: {message}" for point, message in result.failures[:10])
+        warnings.warn(f"{result.status}:{''.join(lines)}", SweepWarning, stacklevel=3)
+    return result
+
+
+def _labelled(name: str, given: Any) -> dict[Any, Any]:
+    """An axis as labels and values. Numbers label themselves, and anything else gets text."""
+    if isinstance(given, str) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
+        raise InputError(f"the axis {name!r} must be a list of values, got {given!r}")
+    keys = list(given.tolist() if isinstance(given, np.ndarray | torch.Tensor) else given)
+    values = list(given.values()) if isinstance(given, Mapping) else keys
+    if not keys:
+        raise InputError(f"the axis {name!r} has no values")
+    if all(
+        isinstance(key, numbers.Real) and not isinstance(key, bool) and abs(key) < 2**63
+        for key in keys
+    ):
+        if len(set(keys)) < len(keys):
+            raise InputError(f"the axis {name!r} repeats a value: {keys}")
+        return dict(zip(np.array(keys).tolist(), values, strict=True))
+    texts = [label_of(key) for key in keys]
+    unique = [f"{text} #{k + 1}" if texts.count(text) > 1 else text for k, text in enumerate(texts)]
+    return dict(zip(unique, values, strict=True))
+
+
+def _tasks(
+    k: int, point: dict[str, Any], e: Experiment, size: int | None, folder: PathLike | None
+) -> list[_Task]:
+    parts: list[range | None] = [None]
+    if size and e.replicas and size < e.replicas:
+        if e.stop:
+            raise InputError(
+                "a stopping rule looks at all replicas, so they cannot be split into tasks"
+            )
+        parts = [
+            range(first, min(first + size, e.replicas)) for first in range(0, e.replicas, size)
+        ]
+    key = sorted(
+        (name, label if isinstance(label, str) else float(label)) for name, label in point.items()
+    )
+    digests = (hashlib.sha256(repr((key, part)).encode()).hexdigest()[:20] for part in parts)
+    paths = [
+        None if folder is None else Path(folder, f"{digest}.nc").absolute() for digest in digests
+    ]
+    if e.seed is None and (len(parts) > 1 or folder is None):
+        stored = (load(path).seed for path in paths if path and path.exists())
+        e = e.replace(seed=next(stored, secrets.randbits(48)))
+    return [_Task(k, e, part, path) for part, path in zip(parts, paths, strict=True)]
+
+
+def _attempt(task: _Task, progress: bool | None = False) -> Result | BaseException:
+    try:
+        return task.experiment.run_replicas(task.replicas, progress, task.checkpoint)
+    except Exception as error:
+        return error
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpoolctl.threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _process() -> tuple[str, int]:
+    return socket.gethostname(), os.getpid()
+
+
+def _work(payload: bytes, sender: tuple[str, int]) -> Result | BaseException:
+    """A task on a worker. An error goes back as text, since not every exception can travel."""
+    with contextlib.nullcontext() if _process() == sender else _one_thread():
+        outcome = _attempt(cloudpickle.loads(payload))
+    if isinstance(outcome, Result):
+        return outcome
+    error = RunError(_message(outcome))
+    error.result = getattr(outcome, "result", None)
+    return error
+
+
+def _execute(
+    tasks: list[_Task], executor: Any, progress: bool | None
+) -> Iterator[tuple[int, Result | BaseException]]:
+    if executor is None:
+        yield from ((k, _attempt(task, progress)) for k, task in enumerate(tasks))
+        return
+    if hasattr(executor, "get_executor"):
+        executor = executor.get_executor(pure=False)
+    of_type("executor", executor, base=futures.Executor)
+    orphans, pending = [], {}
+    with _one_thread():
+        try:
+            for k, task in enumerate(tasks):
+                try:
+                    pending[executor.submit(_work, cloudpickle.dumps(task), _process())] = k
+                except futures.BrokenExecutor:
+                    orphans.append(k)
+                except Exception as error:
+                    yield k, error
+            for future in futures.as_completed(pending):
+                if isinstance(future.exception(), futures.BrokenExecutor):
+                    orphans.append(pending[future])
+                else:
+                    yield pending[future], future.exception() or future.result()
+        finally:
+            for future in pending:
+                future.cancel()
+        # One dead process breaks a whole pool. Alone, each task shows whether it was the cause.
+        for k in sorted(orphans):
+            with futures.ProcessPoolExecutor(1, getattr(executor, "_mp_context", None)) as pool:
+                future = pool.submit(_work, cloudpickle.dumps(tasks[k]), _process())
+                yield k, future.exception() or future.result()
+
+
+def _message(error: BaseException) -> str:
+    return (
+        str(error)
+        if isinstance(error, InputError | RunError)
+        else f"{type(error).__name__}: {error}"
+    )
+
+
+def _gather(
+    labels: dict[str, list[Any]],
+    outcomes: list[list[Result | BaseException]],
+    tasks: list[_Task],
+    finished: dict[int, Result | BaseException],
+    interruption: BaseException | None,
+) -> Result:
+    for k, task in enumerate(tasks):
+        # The run that was interrupted has records; the ones after it never began.
+        outcomes[task.point].append(finished.get(k) or interruption or RunError("not run"))
+        interruption = interruption if k in finished else None
+    return stack(labels, [_one_point(parts) for parts in outcomes])
+
+
+def _one_point(parts: list[Result | BaseException]) -> Result:
+    error = next((part for part in parts if isinstance(part, BaseException)), None)
+    if error is None:
+        return join_replicas([part for part in parts if isinstance(part, Result)])
+    partial = getattr(error, "result", None) if len(parts) == 1 else None
+    if not isinstance(partial, Result):
+        partial = Result({}, {"metrics": []})
+    # The particles where a run broke off must not pass for its final ones.
+    kept = {name: v for name, v in partial.variables.items() if not name.startswith("final__")}
+    return Result(kept, partial.provenance | {"status": "failed", "error": _message(error)})

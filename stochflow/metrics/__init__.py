@@ -1,0 +1,37 @@
+"""What to record during a run."""
+
+from stochflow.metrics.base import Metric, Snapshot
+from stochflow.metrics.energies import Entropy, FreeEnergy, GibbsResidual, Objective
+from stochflow.metrics.exact import Exact
+from stochflow.metrics.summaries import Acceptance, Expectation, Mean, Particles, Variance
+from stochflow.metrics.targets import (
+    KL,
+    KSD,
+    MMD,
+    Distance,
+    Sinkhorn,
+    SlicedWasserstein,
+    Wasserstein,
+)
+
+__all__ = [
+    "KL",
+    "KSD",
+    "MMD",
+    "Acceptance",
+    "Distance",
+    "Entropy",
+    "Exact",
+    "Expectation",
+    "FreeEnergy",
+    "GibbsResidual",
+    "Mean",
+    "Metric",
+    "Objective",
+    "Particles",
+    "Sinkhorn",
+    "SlicedWasserstein",
+    "Snapshot",
+    "Variance",
+    "Wasserstein",
+]

@@ -1,0 +1,38 @@
+"""The contract of a quantity that is recorded during a run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+from torch import Tensor
+
+from stochflow.dynamics import Dynamics
+from stochflow.laws import Law, Measure
+from stochflow.numerics.noise import Noise
+
+
+@attrs.define(eq=False)
+class Snapshot:
+    """A run at one time: the visible particles, the integrator's extras, and the law at t = 0."""
+
+    measure: Measure
+    time: float
+    dynamics: Dynamics
+    extras: Mapping[str, Tensor] = attrs.field(factory=dict)
+    initial: Law | None = None
+
+
+class Metric(ABC):
+    """Something to record. A plain function of the snapshot works too."""
+
+    @abstractmethod
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        """The value for each replica: `[...]`, or `[..., d]` for one per coordinate."""
+
+    def floor(self, snapshot: Snapshot, noise: Noise) -> float | None:
+        """The value that a perfect sample of this size would show, if that is known."""
+        return None
+
+
+MetricLike = Metric | Callable[[Snapshot], Any]

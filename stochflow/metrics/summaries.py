@@ -1,0 +1,57 @@
+"""Metrics that read the particles or the integrator's extras directly."""
+
+from collections.abc import Callable
+
+import attrs
+from torch import Tensor
+
+from stochflow.errors import InputError, whole
+from stochflow.metrics.base import Metric, Snapshot
+from stochflow.numerics.inputs import checked, function
+
+
+@attrs.frozen
+class Mean(Metric):
+    """The mean of each coordinate. On a torus it is the circular mean."""
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        return snapshot.measure.mean()
+
+
+@attrs.frozen
+class Variance(Metric):
+    """The variance of each coordinate. On a torus it is 1 − r, for the order parameter r."""
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        return snapshot.measure.variance()
+
+
+@attrs.frozen
+class Expectation(Metric):
+    """∫ f dμ."""
+
+    f: Callable[[Tensor], Tensor] = checked(function)
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        return snapshot.measure.integrate(self.f)
+
+
+@attrs.frozen
+class Particles(Metric):
+    """The positions of `count` particles spread evenly over the indices, `[..., count, d]`."""
+
+    count: int = checked(whole, 1000)
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        mu = snapshot.measure
+        return mu.points[..., :: max(1, mu.size // self.count), :][..., : self.count, :]
+
+
+@attrs.frozen
+class Acceptance(Metric):
+    """The mean probability of acceptance in a Metropolis method, since the end of its warm-up."""
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        if "acceptance" not in snapshot.extras:
+            raise InputError("this integrator has no acceptance rate; use integrators.MALA()")
+        return snapshot.extras["acceptance"]

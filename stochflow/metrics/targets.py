@@ -1,0 +1,127 @@
+"""Metrics that compare the particles with a target."""
+
+from abc import abstractmethod
+
+import attrs
+import torch
+from torch import Tensor
+
+from stochflow import distances
+from stochflow.distances.transport import order
+from stochflow.dynamics.gaussian import ornstein_uhlenbeck
+from stochflow.errors import InputError, positive, whole
+from stochflow.kernels import InverseMultiquadric, Kernel
+from stochflow.laws import Law, Measure, as_law
+from stochflow.laws.convert import LawLike
+from stochflow.laws.wrapped import adopt
+from stochflow.metrics.base import Metric, Snapshot
+from stochflow.numerics.autodiff import safe_sqrt
+from stochflow.numerics.inputs import checked, of_type
+from stochflow.numerics.noise import Noise
+
+
+def _target(given: LawLike | None) -> Law | None:
+    return None if given is None else as_law(given, "target")
+
+
+class Distance(Metric):
+    """A distance from the particles to `target`.
+
+    With no target, it is the stationary law of a `Quadratic` functional at the current temperature.
+    """
+
+    target: Law | None
+
+    @abstractmethod
+    def between(self, mu: Measure, target: Law) -> Tensor:
+        """The distance for each replica."""
+
+    def law(self, snapshot: Snapshot) -> Law:
+        """The target at the time of the snapshot."""
+        return self.target or ornstein_uhlenbeck(snapshot.dynamics, snapshot.time)[1]
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        return self.between(snapshot.measure, self.law(snapshot))
+
+    def floor(self, snapshot: Snapshot, noise: Noise) -> float | None:
+        mu, target = snapshot.measure, self.law(snapshot)
+        mu, law = (
+            mu[(0,) * len(mu.batch)] if mu.batch else mu,
+            adopt(target, mu.space, mu.dimension),
+        )
+        if getattr(getattr(law, "measure", None), "batch", ()):
+            return None
+        # Sorting is cheap, so a floor on the line can average more samples.
+        count = max(1, min(8, (10**5 if mu.dimension == 1 else 10**3) // mu.size))
+        try:
+            samples = [law.draw(noise, mu.size, f"floor {k}").to(mu.points) for k in range(count)]
+        except InputError:  # a target that is known only by its density
+            return None
+        return torch.stack([self.between(mu.with_points(x), target) for x in samples]).mean().item()
+
+
+@attrs.frozen(eq=False)
+class KL(Distance):
+    """KL(particles ‖ target). See `distances.kl`."""
+
+    target: Law | None = attrs.field(default=None, converter=_target)
+
+    def between(self, mu: Measure, target: Law) -> Tensor:
+        return distances.kl(mu.detach() if mu.points.requires_grad else mu, target)
+
+
+@attrs.frozen(eq=False)
+class Wasserstein(Distance):
+    """W_p, exactly. See `distances.wasserstein`."""
+
+    target: Law | None = attrs.field(default=None, converter=_target)
+    p: float = checked(order, 2)
+
+    def between(self, mu: Measure, target: Law) -> Tensor:
+        return distances.wasserstein(mu, target, self.p)
+
+
+@attrs.frozen(eq=False)
+class SlicedWasserstein(Distance):
+    """The p-mean of W_p over fixed random directions."""
+
+    target: Law | None = attrs.field(converter=_target)
+    p: float = checked(order, 2)
+    projections: int = checked(whole, 128)
+
+    def between(self, mu: Measure, target: Law) -> Tensor:
+        return distances.sliced_wasserstein(mu, target, self.p, self.projections)
+
+
+@attrs.frozen(eq=False)
+class Sinkhorn(Distance):
+    """The Sinkhorn divergence, which tends to W_p^p as the regularisation vanishes."""
+
+    target: Law | None = attrs.field(converter=_target)
+    regularisation: float = checked(positive)
+    p: float = checked(order, 2)
+
+    def between(self, mu: Measure, target: Law) -> Tensor:
+        return distances.sinkhorn(mu, target, self.regularisation, self.p)
+
+
+@attrs.frozen(eq=False)
+class MMD(Distance):
+    """The maximum mean discrepancy: the root of `distances.mmd2`."""
+
+    kernel: Kernel = checked(of_type, base=Kernel)
+    target: Law | None = attrs.field(converter=_target)
+
+    def between(self, mu: Measure, target: Law) -> Tensor:
+        return safe_sqrt(distances.mmd2(mu, target, self.kernel))
+
+
+@attrs.frozen(eq=False)
+class KSD(Distance):
+    """The kernel Stein discrepancy: the root of `distances.ksd2`."""
+
+    target: Law | None = attrs.field(default=None, converter=_target)
+    kernel: Kernel = checked(of_type, InverseMultiquadric(), base=Kernel)
+
+    def between(self, mu: Measure, target: Law) -> Tensor:
+        return safe_sqrt(distances.ksd2(mu, target, self.kernel))
