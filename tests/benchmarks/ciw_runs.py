@@ -24,6 +24,11 @@ def gamma(mean, scv):
     return ciw.dists.Gamma(1 / scv, mean * scv) if scv else ciw.dists.Deterministic(mean)
 
 
+def lognormal(mean, scv):
+    spread = math.log1p(scv)
+    return ciw.dists.Lognormal(math.log(mean) - spread / 2, spread**0.5) if scv else gamma(mean, 0)
+
+
 class ByVisit(ciw.dists.Distribution):
     """The service time of a fixed route, which depends on how far the job has come."""
 

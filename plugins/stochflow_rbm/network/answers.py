@@ -53,7 +53,7 @@ def capacity(solution: NetworkSolution, target: Target, options: dict[str, Any])
     """Whether the target is met (`None`: too close to call), and the two ways to meet it."""
     network, law = solution.network, solution.latency(target.route)
     now = law.mean() if target.quantile is None else law.quantile(target.quantile)
-    found = {
+    found: dict[str, Any] = {
         "route": law.journey.label,
         "quantile": target.quantile,
         "latency": target.latency,

@@ -13,7 +13,8 @@ class Batches:
     """Averages over batches, corrected by regression on `controls` [batch, p] of mean zero.
 
     The errors come from a jackknife over 32 groups of consecutive batches. It refits the
-    regression, so a control that explains one long excursion by chance gains nothing.
+    regression, so a control that explains one long excursion by chance gains nothing. Row 0
+    of `weights` averages over all batches, and each later row leaves out one group.
     """
 
     def __init__(self, controls: np.ndarray) -> None:
@@ -24,14 +25,14 @@ class Batches:
         design = np.column_stack([np.ones(count), controls[:, active] / scale[active]])
         kept = np.vstack([np.ones(count), ~self.members])
         gram = np.einsum("gb,bp,bq->gpq", kept, design, design, optimize=True)
-        self._weights = kept * (np.linalg.pinv(gram, 1e-10, hermitian=True)[:, 0] @ design.T)
+        self.weights = kept * (np.linalg.pinv(gram, 1e-10, hermitian=True)[:, 0] @ design.T)
 
     def ratio(self, sums: np.ndarray, counts: np.ndarray) -> Estimate:
         """Total `sums` over total `counts`, both [batch, ...]. Too few counts give no bound."""
         enough = (self.members @ counts > 0).mean(0) > 0.5
-        totals = self._weights @ counts
+        totals = self.weights @ counts
         enough &= (totals > 0).all(0)
-        ratios = (self._weights @ sums) / np.where(enough, totals, np.inf)
+        ratios = (self.weights @ sums) / np.where(enough, totals, np.inf)
         value, moves = np.maximum(ratios[0], 0.0), ratios[1:] - ratios[1:].mean(0)
         squares = (moves**2).sum(0)
         # Neighbouring groups are correlated if a group is not much longer than the memory.

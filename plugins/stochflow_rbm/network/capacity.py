@@ -18,7 +18,7 @@ from stochflow_rbm.network.exactness import has_exact_law, has_exact_mean
 from stochflow_rbm.network.journeys import journey
 from stochflow_rbm.network.latency import Latency, checked
 from stochflow_rbm.network.sample import Sample
-from stochflow_rbm.network.simulation import Simulation, Unstable
+from stochflow_rbm.network.simulation import Run, Simulation, Unstable
 from stochflow_rbm.network.transform import LatencyTransform
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Search:
         formulas = functools.partial(decomposed, network.flows)
 
         def result(sample: Sample | None) -> Estimate:
-            latency = Latency(path, sample, formulas)
+            latency = Latency(path, formulas, lambda: Run(sample))
             return latency.mean() if self.quantile is None else latency.quantile(self.quantile)
 
         def shortfall(sample: Sample) -> float:

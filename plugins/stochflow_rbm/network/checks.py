@@ -1,5 +1,6 @@
 """Refusals of networks that are malformed, overloaded or out of scope. Each names the culprit."""
 
+import itertools
 import math
 import numbers
 from collections import Counter
@@ -167,7 +168,7 @@ def routing(matrix: Any, labels: Sequence[str]) -> np.ndarray:
         raise InputError(
             f"the routing from {labels[i]} to {labels[j]} must be a probability, got {array[i, j]}"
         )
-    for i in np.flatnonzero(array.sum(1) > 1 + ROUNDING):
+    for i in np.flatnonzero(array.sum(1) > 1 + ROUNDING).tolist():
         raise InputError(
             f"the routing row of {labels[i]} sums to {array[i].sum():.10g}; its entries are "
             "probabilities, so lower them to a sum of at most 1"
@@ -179,9 +180,10 @@ def routing(matrix: Any, labels: Sequence[str]) -> np.ndarray:
 def is_open(trapped: np.ndarray, labels: Sequence[str]) -> None:
     """Refuse stations that jobs reach, but from which they cannot leave."""
     if trapped.any():
+        where = ", ".join(itertools.compress(labels, trapped))
         raise InputError(
-            f"jobs can never leave from {', '.join(labels[k] for k in np.flatnonzero(trapped))}, "
-            "and closed networks are not supported; let a routing row sum to less than 1"
+            f"jobs can never leave from {where}, and closed networks are not supported; "
+            "let a routing row sum to less than 1"
         )
 
 
@@ -208,7 +210,7 @@ def below_capacity(flows: Flows, labels: Sequence[str]) -> None:
         f"{labels[k]} is overloaded: its load is {flows.load[k]:.4g} ({flows.throughput[k]:.4g} "
         f"visits per unit of time × {flows.service_mean[k]:.4g} each ÷ {flows.servers[k]:.0f}), "
         f"and must be below 1; give it at least {least[k]:.0f} servers, or less work"
-        for k in np.flatnonzero(flows.servers < least)
+        for k in np.flatnonzero(flows.servers < least).tolist()
     ]
     if problems:
         raise InputError("\n".join(problems))

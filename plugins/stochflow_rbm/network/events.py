@@ -164,7 +164,7 @@ def _record(probes: Probes, state: State, totals: Totals, number: int) -> None:
             waited, spent = waited - before.waited, spent - before.spent
         elif job.kind >= 0 or not probes.origins[j, job.origin]:
             continue
-        bits = np.float64((spent - probes.floor[j]) / probes.unit[j]).view(np.int64)
+        bits = int(np.float64((spent - probes.floor[j]) / probes.unit[j]).view(np.int64))
         index = (bits >> (52 - _BITS)) - ((1023 + _LOWEST) << _BITS) + 1
         totals.histogram[j, min(max(index, 0), len(EDGES) - 1)] += 1
         totals.journey_wait[j] += waited
@@ -219,7 +219,7 @@ def _visit(
 
 
 # The loop allocates nothing, and counting references to its arrays would take four times as long.
-@numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+@numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 def advance(
     rng: np.random.Generator,
     slices: int,

@@ -1,8 +1,10 @@
 """Tails where the simulation does not reach. They are drawn as time against depth, −log P."""
 
+import attrs
 import numpy as np
 
 from stochflow.transforms import Estimate
+from stochflow_rbm.network.approximation import Approximation
 from stochflow_rbm.network.band import DEEPEST, Band, depth
 from stochflow_rbm.network.events import EDGES
 from stochflow_rbm.network.journeys import Journey
@@ -13,9 +15,9 @@ INVERTED = 17.0
 """The depth past which an inversion has too few digits, and the tail is taken as exponential."""
 
 
-def shape(transform: LatencyTransform) -> np.ndarray:
+def shape(approximation: Approximation, journey: Journey) -> np.ndarray:
     """The time above the floor at which the approximate tail reaches each of `DEPTHS`."""
-    law, journey = transform.rough_law(), transform.journey
+    law = LatencyTransform(approximation, journey).rough_law()
     x, depths = np.zeros(1), depth(law.tail([0.0]).value)
     top = max(journey.unit - journey.floor, 1e-9 * journey.unit) / 8
     while depths[-1] < INVERTED and top < journey.unit * EDGES[-1]:
@@ -30,14 +32,20 @@ def _tail(x: np.ndarray, curve: np.ndarray, depths: np.ndarray) -> np.ndarray:
     return np.exp(-np.interp(x, curve.clip(max=1e300), depths))
 
 
-def unchecked(journey: Journey, shape: np.ndarray, wait: Estimate) -> Band:
-    """The approximate tail, with the doubt about the mean `wait` and more about the shape."""
+def unchecked(
+    approximation: Approximation, journey: Journey, curve: np.ndarray, wait: Estimate
+) -> Band:
+    """The approximate tail `curve`. What the waits add to the services is in doubt: by the error
+    of their mean `wait`, and more the deeper the tail.
+    """
+    services = shape(attrs.evolve(approximation, wait=Estimate(0 * approximation.chance)), journey)
+    added = np.maximum(curve - services, 0)
+    doubt = 1.3 + 0.06 * DEPTHS + min(wait.error / (wait.value + 1e-300), 2)
+    # What the error has beyond twice the mean is added as an exponential wait of its own.
+    more = np.maximum(wait.error - 2 * wait.value, 0) * (1 + DEPTHS)
+    low, high = 0.98 * (services + added / doubt), 1.02 * (services + added * doubt) + more
     x = journey.unit * EDGES
-    doubt = (
-        1.3 + 0.04 * DEPTHS + wait.error / (wait.value + journey.service - journey.floor + 1e-300)
-    )
-    high = shape * doubt if np.isfinite(wait.error) else np.where(DEPTHS > 0, np.inf, 0.0)
-    return Band(x, *(_tail(x, curve, DEPTHS) for curve in (_rising(shape / doubt), shape, high)))
+    return Band(x, *(_tail(x, _rising(line), DEPTHS) for line in (low, curve, high)))
 
 
 def _rising(curve: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from stochflow_rbm.network.band import Band, depth
 from stochflow_rbm.network.exactness import has_exact_law, has_exact_mean
 from stochflow_rbm.network.journeys import Journey
 from stochflow_rbm.network.sample import Sample
-from stochflow_rbm.network.simulation import Simulation
+from stochflow_rbm.network.simulation import Run
 from stochflow_rbm.network.transform import LatencyTransform
 
 if TYPE_CHECKING:
@@ -61,17 +61,16 @@ def _tail_size(found: Estimate) -> np.ndarray:
 class Latency:
     """The time that a job takes over a route: its waits plus its services.
 
-    Every error bar includes the error of the model. `approximate` supplies the formulas, and is
-    called only if they are needed. `simulation` is resumed for a question that `sample` cannot
-    answer to `rtol`.
+    Every error bar includes the error of the model. `approximate` supplies the formulas, and
+    `measure` a simulation with its first sample; each is called only if it is needed. The
+    simulation is resumed for a question that the sample cannot answer to `rtol`.
     """
 
     journey: Journey
-    _sample: Sample | None
     _approximate: Callable[[], Approximation]
+    _measure: Callable[[], Run] = Run
     _rtol: float = math.inf
     _formulas: bool = True
-    _simulation: Simulation | None = None
 
     def __repr__(self) -> str:
         return f"<Latency of {self.journey.label!r} by {self.method}>"
@@ -97,7 +96,7 @@ class Latency:
     @property
     def approximation(self) -> "Latency":
         """The same latency from the formulas alone, as if nothing had been simulated."""
-        return Latency(self.journey, None, self._approximate)
+        return Latency(self.journey, self._approximate)
 
     @property
     def as_is(self) -> "Latency":
@@ -158,21 +157,25 @@ class Latency:
             return float((found.error / (size(found) + 1e-200)).max(initial=0.0))
 
         law = self
-        if self.reach < 1 and self._simulation:
+        if self.reach < 1 and (simulation := self._measure().simulation):
             band, last = self._simulated
             # Where the law has ended, no longer run can make a relative error small.
             if relative(band) > self._rtol and band.tail[last] > 0:
-                longer = self._simulation.run(
+                longer = simulation.run(
                     lambda sample: relative(sample.band(self.journey)[0]) / self._rtol
                 )
-                law = attrs.evolve(self, sample=longer or self._sample)
-        if law.reach < 1 and relative(law._simulated[0]) < min(self._rtol, TRUSTED):
+                law = attrs.evolve(self, measure=lambda: Run(longer or self._sample))
+        if law.reach < 1 and relative(law._simulated[0]) < TRUSTED:
             return question(law._simulated[0])
         return question(law._whole_band)
 
     def _summed(self, approximation: Approximation) -> Estimate:
         wait, journey = approximation.wait[self.journey.station], self.journey
         return Estimate(journey.visits @ wait.value, journey.visits @ wait.error)
+
+    @cached_property
+    def _sample(self) -> Sample | None:
+        return self._measure().sample
 
     @cached_property
     def _law(self) -> TransformLaw:
@@ -186,7 +189,7 @@ class Latency:
     @cached_property
     def _whole_band(self) -> Band:
         approximation = self._approximate()
-        shape = extrapolation.shape(LatencyTransform(approximation, self.journey))
+        shape = extrapolation.shape(approximation, self.journey)
         if self.reach < 1:
             return extrapolation.continued(*self._simulated, shape)
         wait = self._summed(approximation)
@@ -194,4 +197,4 @@ class Latency:
             simulated = self._sample.wait(self.journey)
             gap = abs(simulated.value - wait.value)
             wait = Estimate(wait.value, np.minimum(wait.error, gap + simulated.error))
-        return extrapolation.unchecked(self.journey, shape, wait)
+        return extrapolation.unchecked(approximation, self.journey, shape, wait)

@@ -74,7 +74,7 @@ class Network:
         *,
         names: Iterable[str] | None = None,
         routes: Mapping[str, Route] | None = None,
-        breakdowns: Mapping[Station, Breakdowns] | None = None,
+        breakdowns: Mapping[Any, Breakdowns] | None = None,
         **unsupported: Any,
     ) -> None:
         for key in unsupported:
@@ -225,7 +225,7 @@ class Network:
         routing = sparse.csr_array(self.routing)
         used = reachable(routing, self.arrival_rates > 0)
         checks.is_open(used & ~reachable(routing.T, leaving(routing) > 0), self._labels)
-        rows = [
+        rows: list[tuple[Any, ...]] = [
             (k, 0, self.arrival_rates[k], self.arrival_scv[k], None, None)
             for k in np.flatnonzero(used)
         ]

@@ -36,7 +36,8 @@ def report(
     levels = [checks.probability("--quantile", q) for q in quantiles] or [0.5, 0.95, 0.99]
     if not isinstance(options.get("method", ""), str):
         raise InputError(f"method must be a name, got {options['method']!r}")
-    folder = None if as_json and out is None else output_folder(out, source, FILES)
+    if out is not None:
+        output_folder(out, source, FILES)
 
     solution = network.solve(routes=routes, **options)
     laws = [solution.latency(route) for route in routes]
@@ -54,7 +55,8 @@ def report(
     text = json.dumps(found, indent=2, allow_nan=False)
     print(text if as_json else "\n\n".join(_paragraphs(found)))
 
-    if folder is not None:
+    if out is not None or not as_json:
+        folder = output_folder(out, source, FILES)
         figure = laws[0].plot(*laws[1:], unit=unit)
         with atomic(folder / FILES[0], overwrite=False) as draft:
             figure.savefig(draft, format="png")

@@ -86,5 +86,5 @@ class Sample:
         low = np.maximum.accumulate(low.clip(0)[::-1])[::-1]
         high = np.minimum.accumulate(high.clip(max=1))
         # A law that ends abruptly is resolved up to the point where its tail is zero.
-        last = seen[resolved - 1] + (resolved == len(seen)) if resolved else 0
+        last = seen[resolved - 1] + 2 * (resolved == len(seen)) if resolved else 0
         return Band(edges, low, tail, high), int(min(last, len(edges) - 1))

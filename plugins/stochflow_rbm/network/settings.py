@@ -45,6 +45,12 @@ def study(settings: dict[str, Any]) -> Study:
     routes = [None, *(name for name, route in network.routes.items() if route.arrival_rate)]
     if "report" in file and file["report"] != []:
         routes += checks.sequence("report", file["report"])
+    for route in routes:
+        if isinstance(route, int) or (route in network.names and route not in network.routes):
+            raise InputError(
+                f'report lists routes, each in its own brackets, as in report = [["web", "db"]]; '
+                f"got the bare station {route!r}"
+            )
     target = _target(file["target"], network) if "target" in file else None
     if target:
         routes.append(target.route)
@@ -104,7 +110,7 @@ def _network(tables: dict[str, Any], route_tables: dict[str, Any]) -> Network:
     network = Network(
         rates, means, routing, *others, names=names, routes=routes, breakdowns=breakdowns
     )
-    mentioned |= {names[k] for route in network.routes.values() for k in route.stations}
+    mentioned |= {names[int(k)] for route in network.routes.values() for k in route.stations}
     for name in (name for name in names if name not in mentioned):
         raise InputError(
             f"nothing leads to station {name!r}; check its spelling against "

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -150,6 +151,13 @@ class Simulation:
             np.zeros(len(self.flows.station)),
             *np.zeros((2, controlled)),
         )
+
+
+class Run(NamedTuple):
+    """A sample, if there is one, and the simulation that can extend it."""
+
+    sample: Sample | None = None
+    simulation: Simulation | None = None
 
 
 def _is_level(crowd: np.ndarray) -> bool:

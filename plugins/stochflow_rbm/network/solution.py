@@ -14,7 +14,7 @@ from stochflow_rbm.network.exactness import exact_stations, has_exact_law, has_e
 from stochflow_rbm.network.journeys import Journey, Key, journey
 from stochflow_rbm.network.latency import Latency, better, checked
 from stochflow_rbm.network.sample import Sample
-from stochflow_rbm.network.simulation import Simulation
+from stochflow_rbm.network.simulation import Run, Simulation
 
 if TYPE_CHECKING:
     from stochflow_rbm.network.model import Network
@@ -51,16 +51,18 @@ class NetworkSolution:
         )
         self._formulas = self._method != "simulation"
         self._exact = exact_stations(self._flows) & (self._formulas | (self._flows.load == 0))
-        self._runs: dict[Key, tuple[Simulation | None, Sample | None]] = {}
+        self._runs: dict[Key, Run] = {}
         self._stations: Sample | None = None
 
         if isinstance(routes, str):
             raise InputError(f"routes must be a list of routes, as in [{routes!r}]")
-        asked = [journey(network, route) for route in routes]
-        named = [name for name, route in network.routes.items() if route.arrival_rate]
-        if asked or not self._exact.all() or not self._formulas:
-            usual = [journey(network, route) for route in [None, *named[:JOURNEYS_PER_RUN]]]
-            self._stations = self._simulate((asked + usual)[:JOURNEYS_PER_RUN], stations=True)
+        wanted = list(routes)
+        if not self._exact.all():
+            named = [name for name, route in network.routes.items() if route.arrival_rate]
+            wanted += [None, *named[: JOURNEYS_PER_RUN - 1]]
+        paths = list({(path := journey(network, route)).key: path for route in wanted}.values())
+        for n in range(0, len(paths), JOURNEYS_PER_RUN):
+            self._simulate(paths[n : n + JOURNEYS_PER_RUN], stations=n == 0)
 
     def __repr__(self) -> str:
         return f"<NetworkSolution of {len(self.load)} stations, {self.visits:,} visits simulated>"
@@ -78,7 +80,7 @@ class NetworkSolution:
     @property
     def visits(self) -> int:
         """The length of the simulations behind the answers so far."""
-        return sum(run.visits for run, _ in set(self._runs.values()) if run)
+        return sum(run.visits for _, run in set(self._runs.values()) if run)
 
     def mean_wait(self) -> Estimate:
         """By station, the mean time from a job's arrival to the start of its service."""
@@ -103,17 +105,13 @@ class NetworkSolution:
         A route that `solve` did not measure takes a simulation of its own, with the same budget.
         """
         wanted = journey(self.network, route)
-        if wanted.key not in self._runs:
-            self._simulate([wanted], stations=False)
-        simulation, sample = self._runs[wanted.key]
-        return Latency(
-            wanted,
-            sample,
-            self._approximate,
-            self.rtol,
-            formulas=self._formulas,
-            simulation=simulation,
-        )
+
+        def measure() -> Run:
+            if wanted.key not in self._runs:
+                self._simulate([wanted], stations=False)
+            return self._runs[wanted.key]
+
+        return Latency(wanted, self._approximate, measure, self.rtol, self._formulas)
 
     def _scaled(self, what: str, factor: Any, offset: Any) -> Estimate:
         wait = self._wait
@@ -142,7 +140,7 @@ class NetworkSolution:
     def _stations_shortfall(self, wait: Estimate) -> float:
         return (wait.error / (wait.value + self._flows.service_mean + 1e-300)).max() / self.rtol
 
-    def _simulate(self, journeys: Sequence[Journey], *, stations: bool) -> Sample | None:
+    def _simulate(self, journeys: Sequence[Journey], *, stations: bool) -> None:
         """Measure what no formula gives exactly, of these journeys and of the stations."""
         unknown = [j for j in journeys if not (self._formulas and has_exact_law(j))]
         means = [j for j in unknown if not (self._formulas and has_exact_mean(j))]
@@ -154,13 +152,14 @@ class NetworkSolution:
             worst = max(errors, default=0.0) / self.rtol
             return max(worst, stations and self._stations_shortfall(self._station_waits(sample)))
 
-        simulation, sample = None, None
+        run = Run()
         if (unknown or stations) and self._method != "approximation":
             seconds = (1 - RBM_SHARE) * self._budget
             simulation = Simulation(self._flows, journeys, self._seed, seconds)
-            sample = simulation.run(shortfall)
-        self._runs |= dict.fromkeys((j.key for j in journeys), (simulation, sample))
-        return sample
+            run = Run(simulation.run(shortfall), simulation)
+        self._runs |= dict.fromkeys((j.key for j in journeys), run)
+        if stations:
+            self._stations = run.sample
 
 
 def _mean_error(sample: Sample, journey: Journey) -> float:

@@ -48,8 +48,8 @@ class LatencyTransform:
     def _stretch(self, approximation: Approximation, variance: np.ndarray) -> np.ndarray:
         journey, spread = self.journey, np.sqrt(variance)
         at = 1.0 * (journey.station[:, None] == self.queues)
-        if not at.size:
-            return spread
+        if not at.size or not approximation.correlation.any():
+            return np.ones_like(spread)
         later = journey.accumulate(at, backward=True) - at
         pairs = (journey.visits[:, None] * at).T @ later
         shared = (pairs + pairs.T) * approximation.correlation[np.ix_(self.queues, self.queues)]
@@ -109,7 +109,7 @@ class LatencyTransform:
         return float(self._over_paths(visits, *factors)[0].real)
 
     def _decay(self) -> float:
-        """A rate just under that of the tail's decay, for a journey without loops."""
+        """A rate somewhat under that of the tail's decay, for a journey without loops."""
         flows, classes = self.flows, self.journey.classes
         slowest = (flows.mean * flows.scv)[classes].max()
         poles = np.zeros(len(flows.servers))
@@ -120,16 +120,20 @@ class LatencyTransform:
             finite = (1 - self.rest) * self._residual(-rate[None])[0] < 1
             low, high = np.where(finite, rate, low), np.where(finite, high, rate)
         slowest = max(slowest, (self.stretch / low).max(initial=0.0))
-        return 0.95 / slowest if slowest else 0.0
+        rates = 0.95 / (slowest or np.inf) * 0.8 ** np.arange(40)
+        # On a long route the transform is huge well before its pole, and would swamp the digits.
+        with np.errstate(all="ignore"):
+            return float(rates[abs(self(-rates + 0j)) < 1e7].max(initial=0.0))
 
     def exact_law(self) -> TransformLaw:
         """The law of T − floor, with all digits, also far in the tail."""
         journey = self.journey
         loops = not journey.stations and self.flows.leads_to.diagonal()[journey.station].any()
         abscissa = 0.0 if loops else -self._decay()
-        return TransformLaw(self, abscissa=abscissa, atom=self._atom(), warn=False)
+        inverter = component("inverter", "laplace:auto")(frequency=0)
+        return TransformLaw(self, method=inverter, abscissa=abscissa, atom=self._atom(), warn=False)
 
     def rough_law(self) -> TransformLaw:
         """The law of T − floor to about three digits, at a cost that no jump in it can raise."""
-        inverter = component("inverter", "auto")(frequency=0, max_terms=320)
+        inverter = component("inverter", "laplace:auto")(frequency=0, max_terms=320)
         return TransformLaw(self, method=inverter, rtol=0.01, atom=self._atom(), warn=False)

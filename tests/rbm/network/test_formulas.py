@@ -79,13 +79,13 @@ def test_the_means_of_a_jackson_network_need_no_simulation():
     routing = np.array([[0.1, 0.6, 0.2], [0.3, 0, 0.5], [0.2, 0.1, 0]])
     means, rates = np.array([0.3, 1.0, 4.0]), np.linalg.solve(np.eye(3) - routing.T, [1, 0.2, 0])
     busy = rates * means
-    present = busy + [
+    waiting = [
         busy[0] ** 2 / (1 - busy[0]),
         erlang_c(2, busy[1]) * busy[1] / (2 - busy[1]),
         0,
     ]
     solution = Network([1, 0.2, 0], means, routing, 1, [1, 1, 3], [1, 2, math.inf]).solve()
-    assert solution.mean_present().value == pytest.approx(present, rel=1e-12)
+    assert solution.mean_present().value == pytest.approx(busy + waiting, rel=1e-12)
     assert solution.visits == 0
 
 
