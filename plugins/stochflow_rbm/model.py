@@ -92,7 +92,7 @@ class RBM:
         law = solver.solve(self, rtol=rtol, budget=budget, seed=whole("seed", seed, least=0))
         if law.accuracy > rtol:
             warnings.warn(
-                f"{law.method} reached a relative error of {law.accuracy:.2g}, not rtol = {rtol:g}; "
+                f"{law.method} reached a relative error of {law.accuracy:.2g}, not {rtol = :g}; "
                 "the error bars say so. A larger budget or another method may do better",
                 AccuracyWarning,
                 stacklevel=2,

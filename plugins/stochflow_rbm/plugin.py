@@ -15,6 +15,7 @@ COMPONENTS = {
     "rbm-solver": [
         ("auto", "solvers.auto:Auto", "The method that suits the model"),
         ("exact", "solvers.exact:Exact", "The product form, where it holds"),
+        ("holomorphic", "solvers.holomorphic:Holomorphic", "A network fitted to the BAR"),
         ("neural", "solvers.neural:Neural", "The network of Dai and Zhang"),
         ("tensor", "solvers.tensor:Tensor", "Galerkin's method in tensor-train form"),
     ],
@@ -24,6 +25,7 @@ COMPONENTS = {
     ],
     "rbm-transform": [
         ("product", "solvers.exact:ProductTransform", "Independent exponentials"),
+        ("ridges", "solvers.holomorphic:RidgeTransform", "A holomorphic network"),
         ("neural", "solvers.neural:NeuralTransform", "A trained network"),
         ("tensor", "solvers.tensor:TensorTransform", "A tensor train"),
     ],

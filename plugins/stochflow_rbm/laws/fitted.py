@@ -38,7 +38,7 @@ class FittedLaw(StationaryLaw):
     stretch: float = attrs.field(default=0.0, converter=float, kw_only=True)
     tail_error: float = attrs.field(default=0.0, converter=float, kw_only=True)
     tail_power: float = attrs.field(default=0.0, converter=float, kw_only=True)
-    inverter: str = attrs.field(default="euler", kw_only=True)
+    inverter: str = attrs.field(default="auto", kw_only=True)
 
     def laplace(self, theta: ArrayLike) -> np.ndarray:
         theta = checks.transform_points(theta, self.rbm.dimension)
@@ -64,7 +64,7 @@ class FittedLaw(StationaryLaw):
             return Estimate(np.zeros_like(t))
         stretched = np.multiply.outer([1, 1 / (1 + self.stretch), 1 + self.stretch], t)
         tails = self._sum(self.transform, w).tail(stretched)
-        value = tails.value[0].clip(0, 1)
+        value = tails.value[0]
         others = [self._sum(fit, w).tail(t).value for fit in self.companions]
         error = (
             self._disagreement(value, others)
@@ -73,7 +73,7 @@ class FittedLaw(StationaryLaw):
             * np.maximum(4 * value * (1 - value), self.tail_error) ** self.tail_power
             + tails.error[0]
         )
-        return _decreasing(t, value, error)
+        return Estimate(value, np.minimum(error, np.maximum(value, 1 - value)))
 
     def quantile(self, q: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
         q, w = checks.levels(q), checks.weight_vector(weights, self.rbm.dimension)
@@ -113,11 +113,3 @@ def _in_tiles(function: Callable[[np.ndarray], np.ndarray], theta: np.ndarray) -
     """`function` at the points `[..., d]`, flattened, in bounded memory."""
     points = theta.reshape(-1, theta.shape[-1])
     return np.concatenate([function(x) for x in np.array_split(points, 1 + len(points) // 1024)])
-
-
-def _decreasing(t: np.ndarray, value: np.ndarray, error: np.ndarray) -> Estimate:
-    """A fit need not be a positive measure: make its tail monotone, at the error bar's cost."""
-    order, monotone = t.argsort(axis=None), np.empty(t.size)
-    monotone[order] = np.minimum.accumulate(value.ravel()[order])
-    monotone = monotone.reshape(t.shape)
-    return Estimate(monotone, np.minimum(error + value - monotone, 1))

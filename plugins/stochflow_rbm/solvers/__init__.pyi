@@ -1,5 +1,6 @@
 from .auto import Auto as Auto
 from .base import Solver as Solver
 from .exact import Exact as Exact
+from .holomorphic import Holomorphic as Holomorphic
 from .neural import Neural as Neural
 from .tensor import Tensor as Tensor
