@@ -1,0 +1,212 @@
+"""Stable fixed points of the Fokker–Planck equation."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.sparse.linalg import splu
+from scipy.special import logsumexp
+
+from stochflow.density.adequacy import cut_off, require_fine, require_wide
+from stochflow.density.grid import Grid
+from stochflow.density.law import Density
+from stochflow.density.projection import LOST_MASS, project
+from stochflow.density.scheme import Scheme
+from stochflow.dynamics import Dynamics, Underdamped
+from stochflow.errors import InputError
+from stochflow.laws import Measure
+from stochflow.laws.convert import LawLike
+from stochflow.numerics.krylov import arnoldi
+
+Map = Callable[[np.ndarray], np.ndarray]
+
+_NEUTRAL, _NUDGE = 2e-5, 1e-5
+
+
+def stationary(dynamics: Dynamics, grid: Grid, initial: LawLike | None = None) -> Density:
+    """A stationary law that is stable. Where there are several, `initial` picks one near it.
+
+    For `Underdamped` it is the law of the positions. A grid that cuts off mass or is too coarse
+    is an error.
+    """
+    if isinstance(dynamics, Underdamped) and type(dynamics).drift is Underdamped.drift:
+        dynamics = dynamics.overdamped
+    scheme = Scheme(dynamics, grid)
+    flat = np.full(len(grid.points), 1 / len(grid.points))
+    _require_steady_noise(scheme, flat)
+    masses = _stable_point(
+        scheme, flat if initial is None else project(initial, grid, dynamics.space)
+    )
+    density = Density(grid, masses.reshape(grid.cells), dynamics.space)
+    require_wide(scheme, masses)
+    _require_no_well_outside(scheme, density)
+
+    def again(other: Grid) -> list[Density]:
+        logs = _settle(
+            Scheme(dynamics, other),
+            np.log(project(density, other, dynamics.space).clip(1e-300)),
+            np.inf,
+        )
+        return [Density(other, np.exp(logs).reshape(other.cells), dynamics.space)]
+
+    require_fine([density], again)
+    if scheme.rates(0.0, masses).gibbs is None:
+        _require_no_oscillation(scheme, masses)
+    return density
+
+
+def _require_steady_noise(scheme: Scheme, masses: np.ndarray) -> None:
+    first, *later = (scheme.rates(t, masses) for t in (0.0, 0.618, 41.4, 1e6))
+    if any(not np.array_equal(first.generator().data, rates.generator().data) for rates in later):
+        raise InputError(
+            "this dynamics changes in time, so it has no stationary law; hold its schedules constant"
+        )
+    if first.spread.max(axis=tuple(range(1, first.spread.ndim))).min() <= max(
+        1e-149, 2e-14 * first.spread.max()
+    ):
+        raise InputError(
+            "a stationary density needs noise in every coordinate; give a positive sigma or temperature"
+        )
+
+
+def _response(scheme: Scheme, logs: np.ndarray) -> np.ndarray:
+    """The law that would be stationary if the drift stayed as it is at this one, in logarithms."""
+    return scheme.rates(0.0, np.exp(logs - logsumexp(logs))).log_equilibrium()
+
+
+def _linearised(scheme: Scheme, logs: np.ndarray) -> Map:
+    def apply(v: np.ndarray) -> np.ndarray:
+        push = (_NUDGE * v).clip(-1, 1)
+        return (_response(scheme, logs + push) - _response(scheme, logs - push)) / (2 * _NUDGE)
+
+    return apply
+
+
+def _solve(
+    apply: Map, shift: float, right: np.ndarray, weights: np.ndarray, rtol: float
+) -> np.ndarray:
+    """x with shift · x − apply(x) = right."""
+    size = np.sqrt(weights @ right**2)
+    for basis, matrix, rest in arnoldi(apply, right, weights, 60):
+        y = np.linalg.lstsq(
+            shift * np.eye(len(matrix)) - matrix, np.eye(len(matrix))[0], rcond=1e-8
+        )[0]
+        x = size * y @ basis
+        if rest * abs(y[-1]) < rtol:
+            break
+    return x
+
+
+def _settle(scheme: Scheme, logs: np.ndarray, longest: float) -> np.ndarray:
+    """Relax towards the response by implicit steps, which lengthen into Newton's method."""
+    step, target = min(0.25, longest), _response(scheme, logs)
+    if np.array_equal(target, _response(scheme, target)):
+        return target
+    for _ in range(1000):
+        weights, gap = np.exp(logs), target - logs
+        error = abs(np.exp(target) - weights).sum()
+        if error < 1e-10 or (error < 1e-7 and step < 0.01):  # the second: at the kernel's rounding
+            return target
+        apply, shift = _linearised(scheme, logs), 1 + 1 / step
+        move = _solve(apply, shift, gap, weights, 1e-3)
+        # The weights do not see the far tails. One explicit pass sets them.
+        size = np.sqrt(weights @ move**2) or 1.0
+        move = np.where(weights > 1e-20, move, (gap + size * apply(move / size)) / shift)
+        trial = logs + move - logsumexp(logs + move)
+        response = _response(scheme, trial)
+        both = (weights + np.exp(trial)) / 2
+        if _spread(response - trial - move / step, both) < 0.5 * _spread(gap, both):
+            logs, target, step = trial, response, min(3 * step, longest, 1e6)
+        else:
+            step /= 4
+    raise InputError(
+        "no stationary law was found on this grid; give `initial`, or follow the law with density.evolve"
+    )
+
+
+def _spread(v: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.sqrt(weights @ (v - weights @ v) ** 2))
+
+
+def _generic(scheme: Scheme) -> np.ndarray:
+    """A perturbation with no symmetry."""
+    x = scheme.grid.points.numpy() / np.diff(scheme.grid.bounds)[:, 0]
+    return x.sum(1) + np.random.default_rng(0).standard_normal(len(x))
+
+
+def _stable_point(scheme: Scheme, start: np.ndarray) -> np.ndarray:
+    """Settle, and slide off along the unstable direction for as long as there is one."""
+    logs, longest = np.log(start + 1e-9 / len(start)), np.inf
+    for _ in range(12):
+        logs = _settle(scheme, logs - logsumexp(logs), longest)
+        masses = np.exp(logs)
+        *_, (basis, matrix, _) = arnoldi(
+            _linearised(scheme, logs), _generic(scheme), masses, min(24, len(logs) - 1)
+        )
+        gains, modes = np.linalg.eig(matrix)
+        k = gains.real.argmax()
+        if gains[k].real < 1 + _NEUTRAL:
+            return masses
+        mode = _linearised(scheme, logs)(modes[:, k].real @ basis)
+        mode /= _spread(mode, masses)
+        lean = (start - masses) @ mode
+        side = lean if abs(lean) > 1e-6 else masses @ (mode * scheme.grid.points.numpy().sum(1))
+        logs, longest = logs + np.copysign(0.2, side) * mode, 0.5 / (gains[k].real - 1)
+    raise InputError(
+        "every stationary law that was found is unstable; follow the law with density.evolve"
+    )
+
+
+def _require_no_oscillation(scheme: Scheme, masses: np.ndarray) -> None:
+    """Without a free energy, a fixed point can also be left along a spiral.
+
+    Eigenvalues of the linearised equation near the imaginary axis are the largest of its resolvent.
+    """
+    generator = scheme.rates(0.0, masses).generator()
+    weights = np.maximum(masses, 1e-14)
+
+    def feedback(v: np.ndarray) -> np.ndarray:
+        size = _spread(v, masses) or 1.0
+        moved = (masses * np.exp((sign * _NUDGE / size * v).clip(-1, 1)) for sign in (1, -1))
+        up, down = (scheme.rates(0.0, m / m.sum()).generator() @ masses for m in moved)
+        return (up - down) * size / (2 * _NUDGE) / weights
+
+    if not feedback(_generic(scheme)).any():
+        return
+    x = scheme.grid.points.numpy()
+    x = x - masses @ x
+    rate = 2 * max(np.sqrt(masses @ (generator.T @ c) ** 2 / (masses @ c**2)) for c in x.T)
+    factors = splu((rate * sparse.eye_array(len(masses)) - generator).tocsc())
+
+    def frozen(v: np.ndarray) -> np.ndarray:
+        return factors.solve(weights * v) / weights
+
+    def resolvent(v: np.ndarray) -> np.ndarray:
+        return _solve(lambda u: frozen(feedback(u)), 1.0, frozen(v), weights, 1e-6)
+
+    *_, (_, matrix, rest) = arnoldi(resolvent, _generic(scheme), weights, min(30, len(masses) - 1))
+    values, vectors = np.linalg.eig(matrix)
+    growth = (rate - 1 / values)[rest * abs(vectors[-1]) < 1e-4 * abs(values)].real
+    if (growth > 1e-3 * rate).any():
+        raise InputError(
+            f"the stationary law is unstable: oscillations grow at rate {growth.max():.3g}; follow the law with density.evolve"
+        )
+
+
+@torch.no_grad()
+def _require_no_well_outside(scheme: Scheme, density: Density) -> None:
+    """The density can be tiny at the end of the grid and still rise again beyond it."""
+    grid, dynamics, mu = scheme.grid, scheme.dynamics, density.measure
+    rates = scheme.rates(0.0, density.masses.ravel())
+    for axis, side in np.argwhere(scheme.open_ends) if rates.gibbs is not None else ():
+        shift = torch.zeros(grid.dimension, dtype=torch.float64)
+        shift[axis] = (2 * side - 1) * np.diff(grid.bounds)[axis, 0]
+        beyond = (mu.points + shift)[dynamics.space.contains(mu.points + shift)]
+        weights = torch.cat([mu.weights, mu.weights.new_zeros(len(beyond))]) + 1e-100
+        potential = dynamics.potential(
+            0.0, Measure.unchecked(torch.cat([mu.points, beyond]), weights, mu.space)
+        )
+        logs = (-potential / rates.spread.flat[0]).nan_to_num(-np.inf, neginf=-np.inf)  # type: ignore[operator]
+        if logs.softmax(0)[mu.size :].sum() > LOST_MASS:
+            raise cut_off(scheme, axis, side, "")

@@ -1,0 +1,109 @@
+"""The Fokker–Planck equation in time."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from stochflow.density.adequacy import require_fine, require_wide
+from stochflow.density.grid import Grid
+from stochflow.density.law import Density
+from stochflow.density.projection import project
+from stochflow.density.scheme import Scheme
+from stochflow.dynamics import Dynamics, MeanFieldLangevin
+from stochflow.errors import InputError, positive
+from stochflow.laws.convert import LawLike
+from stochflow.numerics.inputs import as_tensor
+from stochflow.numerics.markov import propagate
+from stochflow.schedules import Constant
+
+_MAX_JUMPS, _LOOKS = 1e12, 32
+
+
+def evolve(
+    dynamics: Dynamics,
+    grid: Grid,
+    initial: LawLike,
+    times: Sequence[float],
+    *,
+    tolerance: float = 1e-4,
+) -> list[Density]:
+    """The law at exactly these times, from `initial` at t = 0.
+
+    The time step is chosen as it goes, so that the mass misplaced by a first-order step is at
+    most `tolerance`; the step that is taken has second order. A grid that cuts off mass or is too
+    coarse is an error.
+    """
+    moments = as_tensor("times", times).numpy(force=True).ravel()
+    if not len(moments) or moments.min() < 0 or (np.diff(moments) < 0).any():
+        raise InputError(f"times must be in increasing order from 0 on, got {moments}")
+    tolerance = positive("tolerance", tolerance)
+
+    def solve(scheme: Scheme, tolerance: float, watch: Callable[..., None]) -> list[Density]:
+        start = project(initial, scheme.grid, dynamics.space)
+        return _march(scheme, start, moments.tolist(), tolerance, watch)
+
+    densities = solve(Scheme(dynamics, grid), tolerance, require_wide)
+    require_fine(
+        densities,
+        lambda other: solve(Scheme(dynamics, other), max(tolerance, 1e-3), lambda *_: None),
+    )
+    return densities
+
+
+def _is_linear_and_steady(dynamics: Dynamics) -> bool:
+    return (
+        type(dynamics) is MeanFieldLangevin
+        and isinstance(dynamics.sigma or dynamics.temperature, Constant)
+        and not dynamics.functional.interacts
+    )
+
+
+def _march(
+    scheme: Scheme,
+    masses: np.ndarray,
+    times: list[float],
+    tolerance: float,
+    watch: Callable[..., None],
+) -> list[Density]:
+    """Half a step with the rates at its start, then half with those at its end.
+
+    Each half is the exact exponential of a generator, so no step is too long to be stable.
+    """
+    steady, t, densities = _is_linear_and_steady(scheme.dynamics), 0.0, []
+    early = scheme.rates(t, masses).generator()
+    if -early.data[0].min() * times[-1] > _MAX_JUMPS:
+        raise InputError(
+            f"t = {times[-1]:g} is too long for this grid to resolve; use density.stationary"
+        )
+    longest = times[-1] / (2 if steady else _LOOKS)
+    step = longest
+    for until in times:
+        while t < until:
+            end = until if t + 1.05 * step >= until else t + step
+            span = end - t
+            if steady:
+                masses = propagate(early, masses, span)
+            else:
+                half = propagate(early, masses, span / 2)
+                rough = propagate(early, half, span / 2)
+                # The rates just before the end, in case a schedule switches exactly there.
+                late = scheme.rates(end - 1e-9 * span, rough).generator()
+                fine = (
+                    rough
+                    if np.array_equal(late.data, early.data)
+                    else propagate(late, half, span / 2)
+                )
+                # Near rest, the error must stay below the movement, or the free energy could rise.
+                allowed = min(tolerance, 0.25 * abs(fine - masses).sum() + 1e-10)
+                excess = abs(fine - rough).sum() / allowed
+                proposed = span * np.clip(0.9 / np.sqrt(excess + 1e-9), 0.1, 3)
+                step = min(longest, max(proposed, step) if excess < 0.8 else proposed)
+                if excess > 1 and span > 1e-12 * end:
+                    continue
+                masses, early = fine, scheme.rates(end, fine).generator()
+            t = end
+            watch(scheme, masses, f" at t = {t:g}")
+        densities.append(
+            Density(scheme.grid, masses.reshape(scheme.grid.cells), scheme.dynamics.space, until)
+        )
+    return densities

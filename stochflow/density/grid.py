@@ -1,0 +1,95 @@
+"""A regular grid of cells, in one or two dimensions."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+import torch
+
+from stochflow.errors import InputError, whole
+from stochflow.laws import Box, Euclidean, Measure, Space, Torus
+from stochflow.numerics.inputs import as_tensor
+
+MAX_CELLS = 2**22
+
+
+@attrs.frozen(init=False, slots=False)
+class Grid:
+    """`bounds` is a list of `(low, high)`, one per coordinate. `cells` is a count, or one per coordinate."""
+
+    bounds: tuple[tuple[float, float], ...]
+    cells: tuple[int, ...]
+
+    def __init__(self, bounds: Sequence[tuple[float, float]], cells: int | Sequence[int]) -> None:
+        ends = torch.atleast_2d(as_tensor("bounds", bounds))
+        if ends.shape not in ((1, 2), (2, 2)) or not (ends[:, 0] < ends[:, 1]).all():
+            raise InputError(
+                f"a grid needs one or two pairs (low, high) with low < high, got {bounds!r}"
+            )
+        counts = tuple(
+            whole("cells", n, least=4) for n in (cells if np.ndim(cells) else [cells] * len(ends))
+        )  # type: ignore[union-attr]
+        if len(counts) != len(ends) or math.prod(counts) > MAX_CELLS:
+            raise InputError(
+                f"a grid needs one count per coordinate, and at most {MAX_CELLS} cells; got {cells!r}"
+            )
+        self.__attrs_init__(tuple(map(tuple, ends.tolist())), counts)  # type: ignore[attr-defined]
+
+    @property
+    def dimension(self) -> int:
+        """The number of coordinates."""
+        return len(self.cells)
+
+    @functools.cached_property
+    def spacing(self) -> np.ndarray:
+        """The width of a cell along each axis."""
+        return np.diff(self.bounds)[:, 0] / self.cells
+
+    @functools.cached_property
+    def edges(self) -> list[np.ndarray]:
+        """The cells' edges along each axis."""
+        return [np.linspace(*ends, n + 1) for ends, n in zip(self.bounds, self.cells, strict=True)]
+
+    @functools.cached_property
+    def centres(self) -> list[np.ndarray]:
+        """The cells' centres along each axis."""
+        return [(edges[:-1] + edges[1:]) / 2 for edges in self.edges]
+
+    @functools.cached_property
+    def points(self) -> torch.Tensor:
+        """All the centres, `[cells, d]`, with the last axis changing fastest."""
+        return torch.from_numpy(
+            np.stack(np.meshgrid(*self.centres, indexing="ij"), -1).reshape(-1, self.dimension)
+        )
+
+    def measure(self, masses: np.ndarray, space: Space) -> Measure:
+        """The centres, weighted by `masses`."""
+        points = space.confine(self.points) if space.period else self.points
+        return Measure.unchecked(points, torch.from_numpy(masses.ravel()), space)
+
+    def rescaled(self, factor: float) -> "Grid":
+        """The same region with `factor` times the cells along each axis."""
+        return Grid(self.bounds, [max(4, round(n * factor)) for n in self.cells])
+
+    def open_ends(self, space: Space) -> np.ndarray:
+        """`[d, 2]`: where the space goes on past the grid. Refuses a grid that does not fit it."""
+        ends, slack = np.array(self.bounds), 1e-6 * np.diff(self.bounds)
+        match space:
+            case Euclidean():
+                return np.ones_like(ends, bool)
+            case Torus(period):
+                if (abs(np.diff(ends) - period) > slack).any():
+                    raise InputError(
+                        f"on {space} the grid must span one period, as (0, {period!r}) does; got {self.bounds}"
+                    )
+                return np.zeros_like(ends, bool)
+            case Box():
+                room = (torch.stack(space.walls(self.points), 1).numpy() - ends) * [-1, 1]
+                if (room < -slack).any():
+                    raise InputError(f"the grid {self.bounds} reaches past the walls of {space}")
+                return room > slack
+        raise InputError(
+            f"the grid scheme knows Euclidean, Torus and Box, but not the boundary of {space}"
+        )

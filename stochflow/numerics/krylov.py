@@ -1,0 +1,31 @@
+"""Arnoldi's process in a weighted inner product."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+
+def arnoldi(
+    apply: Callable[[np.ndarray], np.ndarray],
+    start: np.ndarray,
+    weights: np.ndarray | float,
+    steps: int,
+) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+    """After each step: the orthonormal basis as rows, the operator in it, and what it leaves out."""
+
+    def norm(v: np.ndarray) -> float:
+        return float(np.sqrt(v @ (weights * v)))
+
+    basis, matrix = np.empty((steps + 1, len(start))), np.zeros((steps + 1, steps))
+    basis[0] = start / norm(start)
+    for k in range(1, steps + 1):
+        image = apply(basis[k - 1])
+        for _ in range(2):  # one pass loses orthogonality as the image shrinks
+            overlaps = basis[:k] @ (weights * image)
+            image = image - overlaps @ basis[:k]
+            matrix[:k, k - 1] += overlaps
+        matrix[k, k - 1] = rest = norm(image)
+        yield basis[:k], matrix[:k, :k], rest
+        if not rest > 1e-13 * abs(matrix).max():
+            return
+        basis[k] = image / rest
