@@ -5,26 +5,36 @@ import warnings
 
 import numpy as np
 from numpy.typing import ArrayLike
+from torch import Tensor
 
+from stochflow.dynamics import Dynamics
 from stochflow.errors import AccuracyWarning, InputError, positive, whole
+from stochflow.laws import Measure
 from stochflow.registry import instance
 from stochflow_rbm import checks, conditions
+from stochflow_rbm.integrator import Orthant
 from stochflow_rbm.laws.base import StationaryLaw
 from stochflow_rbm.solvers.base import Solver
 
 
-class RBM:
+class RBM(Dynamics):
     """Z(t) = Z(0) + X(t) + R Y(t) in the orthant, for a Brownian motion X.
 
     X has drift `mu` and covariance `Sigma`. Y_k grows only while Z_k = 0, and pushes along column
-    k of `R`. Coordinates count from 0.
+    k of `R`. Coordinates count from 0. `stationary` gives the long-run law, and an `Experiment` the
+    way there.
     """
+
+    noise = "matrix"
+    default_integrator = "reflecting"
+    dimension: int
 
     def __init__(self, mu: ArrayLike, Sigma: ArrayLike, R: ArrayLike) -> None:
         self.mu = checks.drift_vector(mu)
         self.Sigma = checks.covariance_matrix(Sigma, len(self.mu))
         self.R = checks.square_matrix("R", R, len(self.mu))
         conditions.require_process(self.R)
+        self.dimension, self.space = len(self.mu), Orthant(self.R)
 
     def __repr__(self) -> str:
         arrays = {"mu": self.mu, "Sigma": self.Sigma, "R": self.R}
@@ -32,9 +42,19 @@ class RBM:
             return f"<RBM in {self.dimension} dimensions>"
         return f"RBM({', '.join(f'{name}={value.tolist()}' for name, value in arrays.items())})"
 
-    @property
-    def dimension(self) -> int:
-        return len(self.mu)
+    def drift(self, t: float, mu: Measure) -> Tensor:
+        return mu.points.new_tensor(self.mu.copy()).expand_as(mu.points)
+
+    def diffusion(self, t: float, mu: Measure) -> Tensor:
+        return mu.points.new_tensor(self.volatility)
+
+    @functools.cached_property
+    def volatility(self) -> np.ndarray:
+        """A matrix σ with σσᵀ = Σ. It comes from the correlations, so units cannot spoil it."""
+        deviation = np.sqrt(np.diag(self.Sigma))
+        unit = np.where(deviation > 0, deviation, 1)
+        values, vectors = np.linalg.eigh(self.Sigma / np.outer(unit, unit))
+        return deviation[:, None] * vectors * np.sqrt(np.where(values > 1e-13, values, 0))
 
     @functools.cached_property
     def push_rates(self) -> np.ndarray:

@@ -12,16 +12,44 @@ KINDS = [
 
 # kind: (name, target within the package, summary)
 COMPONENTS = {
+    "command": [("rbm", "command:rbm", "The stationary law of an RBM or a queueing network")],
+    "dynamics": [("rbm", "model:RBM", "Reflected Brownian motion in the orthant")],
+    "integrator": [("reflecting", "integrator:Reflecting", "Bridge minima and oblique pushes")],
+    "example": [
+        ("harrison", "examples:HARRISON", "Harrison's tandem: two dependent queues"),
+        (
+            "dai-zhang-20",
+            "examples:DAI_ZHANG_20",
+            "A tandem of 20 queues, learnt from a cold start",
+        ),
+        (
+            "dai-zhang-30",
+            "examples:DAI_ZHANG_30",
+            "A tandem of 30 queues, learnt from a cold start",
+        ),
+        (
+            "web-service",
+            "network.examples:WEB_SERVICE",
+            "A web service with retries: latency, and the servers that a p99 target needs",
+        ),
+        (
+            "reentrant-line",
+            "network.examples:REENTRANT_LINE",
+            "A re-entrant production line with two products and breakdowns",
+        ),
+    ],
     "rbm-solver": [
         ("auto", "solvers.auto:Auto", "The method that suits the model"),
         ("exact", "solvers.exact:Exact", "The product form, where it holds"),
         ("holomorphic", "solvers.holomorphic:Holomorphic", "A network fitted to the BAR"),
         ("neural", "solvers.neural:Neural", "The network of Dai and Zhang"),
+        ("simulation", "solvers.simulation:Simulation", "One long path, extrapolated in the step"),
         ("tensor", "solvers.tensor:Tensor", "Galerkin's method in tensor-train form"),
     ],
     "rbm-law": [
         ("fitted", "laws.fitted:FittedLaw", "A transform, and the evidence for it"),
         ("checked", "solvers.neural:CheckedLaw", "A law with error bars from another"),
+        ("sampled", "solvers.simulation:SampledLaw", "The record of a simulated path"),
     ],
     "rbm-transform": [
         ("product", "solvers.exact:ProductTransform", "Independent exponentials"),

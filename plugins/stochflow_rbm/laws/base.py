@@ -86,16 +86,19 @@ class StationaryLaw(ABC):
         """The law that gave this `state`, which by default holds the constructor's arguments."""
         return cls(rbm=rbm, method=method, evidence=evidence, **state)  # type: ignore[call-arg]
 
-    def __repr__(self) -> str:
-        mean = self.mean()
-        means = [str(mean[j]) for j in range(min(self.rbm.dimension, 6))]
+    def summary(self) -> str:
+        """The method, the accuracy and the evidence, in three lines."""
         evidence = [
             f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
             for key, value in self.evidence.items()
         ]
         return (
-            f"Stationary law in {self.rbm.dimension} dimensions, by {self.method}\n"
-            f"  means     {', '.join(means + ['...'] * (self.rbm.dimension > 6))}\n"
+            f"Stationary law in d = {self.rbm.dimension}, by {self.method}\n"
             f"  accuracy  {self.accuracy:.2g}\n"
             f"  evidence  {', '.join(evidence) or 'none'}"
         )
+
+    def __repr__(self) -> str:
+        mean, d = self.mean(), self.rbm.dimension
+        means = [str(mean[j]) for j in range(min(d, 6))] + ["..."] * (d > 6)
+        return f"{self.summary()}\n  means     {', '.join(means)}"

@@ -16,7 +16,7 @@ _ONE, _TWO = np.float32(1), np.float32(2)
 def arguments(
     x: np.ndarray, c: np.ndarray, u: np.ndarray, z: np.ndarray, polar: np.ndarray
 ) -> None:
-    """Fill z `[2, n, ridges]`, and `polar` `[2, n, d + 1, ridges]` with |1 + z|² − 1 and tan arg."""
+    """Fill z, `[2, n, K]`, and `polar`, `[2, n, d + 1, K]`, with |1 + z|² − 1 and tan arg."""
     n, d = x.shape
     z[:] = 0
     for i in range(n):

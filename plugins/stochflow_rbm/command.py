@@ -1,0 +1,63 @@
+"""`stochflow rbm`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stochflow.cli.settings import read, spelling
+
+
+def rbm(
+    source: Annotated[
+        str, typer.Argument(metavar="FILE|EXAMPLE", help="A TOML file, or an example's name.")
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable."),
+    ] = None,
+    tails: Annotated[
+        list[float] | None,
+        typer.Option("--tail", metavar="T", help="The probability of exceeding T. Repeatable."),
+    ] = None,
+    quantiles: Annotated[
+        list[float] | None,
+        typer.Option("--quantile", metavar="Q", help="A quantile, such as 0.99. Repeatable."),
+    ] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="M", help="A method's name. Default: auto.")
+    ] = None,
+    rtol: Annotated[float | None, typer.Option(help="The relative error to aim for.")] = None,
+    budget: Annotated[float | None, typer.Option(help="The seconds to spend at most.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The seed of all random choices.")] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, and write files only with --out.")
+    ] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where to write. Default: a new folder in results/."),
+    ] = None,
+) -> None:
+    """Find the stationary law of a reflected Brownian motion, or of a queueing network.
+
+    The file has mu, Sigma and R, or one [stations.NAME] table per station. Prints means, tails
+    and quantiles with their errors, and draws the tail. `stochflow examples harrison` prints a
+    file to start from.
+    """
+    settings = read(source, overrides or [])
+    if any(spelling(key) == "stations" for key in settings):
+        from stochflow_rbm.network.report import report
+    else:
+        from stochflow_rbm.report import report
+    report(
+        settings,
+        source,
+        tails=tails or [],
+        quantiles=quantiles or [],
+        method=method,
+        as_json=as_json,
+        out=out,
+        rtol=rtol,
+        budget=budget,
+        seed=seed,
+    )

@@ -1,0 +1,145 @@
+"""What `stochflow rbm` prints and writes for a model given by mu, Sigma and R."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stochflow.cli.building import build
+from stochflow.cli.output import note, output_folder
+from stochflow.cli.settings import known_keys
+from stochflow.errors import InputError
+from stochflow.files import atomic
+from stochflow.tables import table
+from stochflow.transforms import Estimate
+from stochflow_rbm import checks
+from stochflow_rbm.laws.base import StationaryLaw
+from stochflow_rbm.model import RBM
+from stochflow_rbm.solvers.base import Solver
+
+MODEL = "mu", "Sigma", "R"
+OPTIONS = "rtol", "budget", "seed", "assume_stable"
+KEYS = *MODEL, "weights", "tails", "quantiles", "method", "compare", *OPTIONS
+FILES = "law.nc", "tail.png", "rbm.json"
+FORMAT_VERSION = 1
+
+
+def report(
+    settings: dict[str, Any],
+    source: str,
+    *,
+    tails: Sequence[float] = (),
+    quantiles: Sequence[float] = (),
+    method: str | None = None,
+    as_json: bool = False,
+    out: Path | None = None,
+    **given: Any,
+) -> None:
+    """Answer a file's questions. What was given on the command line overrides the file."""
+    given |= {"tails": tails or None, "quantiles": quantiles or None, "method": method}
+    settings = known_keys(settings, KEYS, source)
+    settings |= {key: value for key, value in given.items() if value is not None}
+    for key in MODEL:
+        if key not in settings:
+            raise InputError(
+                f"{source} has no {key}; give mu, Sigma and R, or one [stations.NAME] table for "
+                "each station of a network"
+            )
+    rbm = RBM(*(settings[key] for key in MODEL))
+    weights = checks.weight_vector(settings.get("weights"), rbm.dimension)
+    t = checks.thresholds(checks.real_array("tails", settings.get("tails", []))).ravel()
+    q = checks.real_array("quantiles", settings.get("quantiles", [0.5, 0.95, 0.99]))
+    q = checks.levels(q).ravel()
+    options = {key: settings[key] for key in OPTIONS if key in settings}
+    settings.setdefault("method", "auto")
+    solvers = [
+        build(settings[key], Solver, key) for key in ("compare", "method") if key in settings
+    ]
+    if out is not None:
+        output_folder(out, source, FILES)
+
+    law, *beside = [rbm.stationary(solver, **options) for solver in solvers][::-1]
+    if "tails" not in settings:
+        t = np.unique([float(f"{x:.2g}") for x in law.quantile([0.5, 0.9, 0.99], weights).value])
+    answers = [_answers(each, t, q, weights) for each in (law, *beside)]
+    found = {"format_version": FORMAT_VERSION, "weights": weights.tolist()}
+    found |= _plain(law, answers[0], t, q)
+    if beside:
+        found["compare"] = _plain(beside[0], answers[1], t, q)
+    text = json.dumps(found, indent=2, allow_nan=False)
+    print(text if as_json else _tables([law, *beside], answers, t, q, weights))
+
+    if out is not None or not as_json:
+        from stochflow_rbm.laws.plot import plot
+
+        folder = output_folder(out, source, FILES)
+        with atomic(folder / "rbm.json", overwrite=False) as draft:
+            draft.write_text(text + "\n", encoding="utf-8")
+        with atomic(folder / "tail.png", overwrite=False) as draft:
+            plot(law, None if (weights == 1).all() else weights, *beside).savefig(
+                draft, format="png"
+            )
+        law.save(folder / "law.nc")
+        note(f"wrote {', '.join(FILES)} to {folder}")
+
+
+def _answers(law: StationaryLaw, t: np.ndarray, q: np.ndarray, w: np.ndarray) -> list[Estimate]:
+    tails = law.tail(t, w) if len(t) else Estimate([])
+    return [law.mean(), tails, law.quantile(q, w) if len(q) else Estimate([])]
+
+
+def _plain(
+    law: StationaryLaw, answers: list[Estimate], t: np.ndarray, q: np.ndarray
+) -> dict[str, Any]:
+    """The answers as JSON values. An infinite error becomes null."""
+
+    def number(x: Any) -> Any:
+        return x if isinstance(x, str) or math.isfinite(x) else None
+
+    def rows(key: str, at: np.ndarray, found: Estimate) -> list[dict[str, Any]]:
+        columns = zip(at.tolist(), found.value.tolist(), found.error.tolist(), strict=True)
+        return [{key: x, "value": number(v), "error": number(e)} for x, v, e in columns]
+
+    means, tails, quantiles = answers
+    return {
+        "method": law.method,
+        "accuracy": number(law.accuracy),
+        "evidence": {key: number(value) for key, value in law.evidence.items()},
+        "means": rows("coordinate", np.arange(law.rbm.dimension), means),
+        "tails": rows("t", t, tails),
+        "quantiles": rows("q", q, quantiles),
+    }
+
+
+def _tables(
+    laws: list[StationaryLaw],
+    answers: list[list[Estimate]],
+    t: np.ndarray,
+    q: np.ndarray,
+    weights: np.ndarray,
+) -> str:
+    law, total = laws[0], "sum" if (weights == 1).all() else "weighted sum"
+    titles = [
+        ("coordinate", "mean", np.arange(len(weights))),
+        ("t", f"P({total} > t)", t),
+        ("q", f"quantile of the {total}", q),
+    ]
+    paragraphs = [law.summary()]
+    for (key, title, at), (found, *others) in zip(titles, zip(*answers, strict=True), strict=True):
+        header = [key, title]
+        rows = [[f"{x:.12g}", _shown(found[n])] for n, x in enumerate(at)]
+        for other in others:
+            header += [laws[1].method, "relative difference"]
+            gaps = abs(found.value - other.value) / np.maximum(other.value, 1e-300)
+            for n, row in enumerate(rows):
+                row += [_shown(other[n]), f"{gaps[n]:.1e}"]
+        paragraphs += [table(header, rows)] * bool(rows)
+    return "\n\n".join(paragraphs)
+
+
+def _shown(found: Estimate) -> str:
+    """Seven digits for a value that is good to more, and else the value with its error."""
+    return f"{float(found):.7g}" if found.meets(5e-8) else str(found)

@@ -1,0 +1,153 @@
+"""The law of a simulated path: control variates, extrapolation to step zero, and batch means."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit
+
+from stochflow.transforms import Estimate
+from stochflow_rbm import checks
+from stochflow_rbm.laws.base import StationaryLaw
+from stochflow_rbm.solvers.simulation.paths import LEVELS, RATIO
+from stochflow_rbm.solvers.simulation.recording import GROUPS
+
+if TYPE_CHECKING:
+    from stochflow_rbm.model import RBM
+
+_STUDENT = 4.0  # exceeded with probability 0.0004 at 31 degrees of freedom
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class SampledLaw(StationaryLaw):
+    """The arrays are those of a `Record`. `blur`, `[d]`, is the error of each Z_j from motion
+    faster than all three steps, which no comparison between them can reveal."""
+
+    name = "sampled"
+
+    rbm: "RBM"
+    method: str
+    evidence: dict[str, float | str]
+    averages: np.ndarray
+    controls: np.ndarray
+    samples: np.ndarray
+    pushed: np.ndarray
+    blur: np.ndarray
+
+    def laplace(self, theta: ArrayLike) -> np.ndarray:
+        theta = checks.transform_points(theta, self.rbm.dimension)
+        samples = self.samples[:, : self.pushed.shape[1]].reshape(-1, LEVELS, self.rbm.dimension)
+        values = [
+            self._extrapolated(*(np.exp(-samples[:, level] @ point).mean() for level in (0, 1)))
+            for point in theta.reshape(-1, self.rbm.dimension)
+        ]
+        return np.reshape(values, theta.shape[:-1])
+
+    def boundary_laplace(self, theta: ArrayLike) -> np.ndarray:
+        theta, faces = checks.transform_points(theta, self.rbm.dimension), []
+        for k, rate in enumerate(self.rbm.push_rates):
+            hit = self.pushed[..., k] > 0
+            points, mass = self.samples[:, : hit.shape[1], 0][hit], self.pushed[..., k][hit]
+            points[:, k] = 0
+            values = [np.exp(-points @ point) @ mass for point in theta.reshape(-1, len(points.T))]
+            faces.append(rate * np.array(values) / mass.sum(dtype=float))
+        return np.transpose(faces).reshape(theta.shape)
+
+    def mean(self) -> Estimate:
+        found = self._estimate(self.averages)
+        return Estimate(found.value.clip(0), found.error + self.blur)
+
+    def covariance(self) -> Estimate:
+        centred = (self.samples - self.averages.mean(0).astype(np.float32)).swapaxes(1, 2)
+        rows = [
+            self._estimate(np.einsum("bln,blnk->blk", column, centred) / centred.shape[2])
+            for column in np.moveaxis(centred, -1, 0)
+        ]
+        value, error = np.array([(row.value, row.error) for row in rows]).swapaxes(0, 1)
+        spread = np.sqrt(abs(np.diag(value)))
+        blur = np.outer(spread + 2 * self.blur, spread + 2 * self.blur) - np.outer(spread, spread)
+        return Estimate((value + value.T) / 2, np.maximum(error, error.T) + blur)
+
+    def tail(self, t: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
+        t, w = checks.thresholds(t), checks.weight_vector(weights, self.rbm.dimension)
+        grid, tail = self._tail_curve(w)
+        return Estimate(*(np.interp(t, grid, part) for part in (tail.value, tail.error)))
+
+    def quantile(self, q: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
+        q, w = checks.levels(q), checks.weight_vector(weights, self.rbm.dimension)
+        grid, tail = self._tail_curve(w)
+        above = np.minimum.accumulate(tail.value + tail.error)
+        below = np.maximum.accumulate((tail.value - tail.error)[::-1])[::-1]
+        value, low = (np.interp(q - 1, -curve, grid) for curve in (tail.value, below))
+        high = np.interp(q - 1, -above, grid, right=np.inf)
+        return Estimate(value, np.maximum(abs(high - value), abs(value - low)))
+
+    def state(self) -> dict[str, Any]:
+        names = "averages", "controls", "samples", "pushed", "blur"
+        return {name: getattr(self, name) for name in names}
+
+    @functools.cached_property
+    def order(self) -> float:
+        """The p in bias ∝ stepᵖ, from the means at the three steps, held between ½ and 1."""
+        levels = self.averages.mean(0)
+        fine, coarse = np.linalg.norm(np.diff(levels, axis=0) / (levels[0] + 1e-300), axis=1)
+        return float(np.clip(np.emath.logn(RATIO, (coarse + 4e-9) / (fine + 1e-9)), 0.5, 1))
+
+    def _extrapolated(self, fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
+        return fine + (fine - coarse) / (RATIO**self.order - 1)
+
+    @functools.cached_property
+    def _predictors(self) -> list[np.ndarray]:
+        """For each half of the path, the map from its values to what the controls explain in the
+        other half. Coefficients fitted on the same half would hide some of the variance."""
+        halves = np.split(self.controls / (self.controls.std(0) + 1e-300), 2)
+        return [
+            other @ np.linalg.pinv(own - own.mean(0), rtol=1e-5)
+            for own, other in zip(halves, halves[::-1], strict=True)
+        ]
+
+    def _group_means(self, values: np.ndarray) -> np.ndarray:
+        """`[batches, m]` → `[GROUPS, m]`, with control variates wherever they lower the variance."""
+        halves = zip(self._predictors, np.split(values, 2), strict=True)
+        explained = np.concatenate([predictor @ half for predictor, half in halves][::-1])
+        plain, controlled = (
+            part.reshape(GROUPS, -1, values.shape[1]).mean(1)
+            for part in (values, values - explained)
+        )
+        return np.where(controlled.std(0) < 0.8 * plain.std(0), controlled, plain)
+
+    def _estimate(self, values: np.ndarray) -> Estimate:
+        """The limit at step zero of batch averages `[batches, LEVELS, m]`.
+
+        The error is sampling error, plus a share of the extrapolation for its uncertain order,
+        plus a share of its disagreement with the extrapolation from the two coarser steps.
+        """
+        fine, middle, coarse = np.moveaxis(values.astype(float), 1, 0)
+        best, second = self._extrapolated(fine, middle), self._extrapolated(middle, coarse)
+        groups = self._group_means(best)
+        bias = 0.4 * abs((best - fine).mean(0)) + 0.3 * abs((best - second).mean(0))
+        return Estimate(groups.mean(0), _STUDENT * groups.std(0, ddof=1) / GROUPS**0.5 + bias)
+
+    def _tail_curve(self, w: np.ndarray) -> tuple[np.ndarray, Estimate]:
+        """P(w·Z > t) on a grid that spans the samples, and is fine enough to interpolate."""
+        sums, batches = self.samples @ w, len(self.samples)
+        grid = np.unique([0, *np.quantile(sums[..., 0], expit(np.linspace(-12, 14, 521)))])
+        cells = np.arange(batches * LEVELS).reshape(batches, 1, LEVELS) * (len(grid) + 1)
+        counts = np.bincount(
+            (cells + np.searchsorted(grid, sums)).ravel(), minlength=cells.size * (len(grid) + 1)
+        )
+        counts = counts.reshape(batches, LEVELS, -1)
+        found = self._estimate(1 - counts.cumsum(-1)[..., :-1] / sums.shape[1])
+        value = np.minimum.accumulate(found.value.clip(0, 1))
+
+        # Groups that never saw a rare event all agree, so count the independent samples as well.
+        between = sums[..., 0].reshape(GROUPS, -1).mean(1).var() / GROUPS
+        unseen = 8 * max(between / (sums[..., 0].var() + 1e-300), LEVELS / sums.size)
+        stretch = 1 + w @ self.blur / (sums[..., 0].mean() + 1e-300)
+        blur = [
+            abs(np.interp(grid * factor, grid, value) - value) for factor in (stretch, 1 / stretch)
+        ]
+        error = found.error + abs(value - found.value) + unseen + np.max(blur, axis=0)
+        return grid, Estimate(value, np.minimum(error, 1))
