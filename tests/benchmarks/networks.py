@@ -12,18 +12,16 @@ import time
 import warnings
 from pathlib import Path
 
-import attrs
 import numpy as np
 
 from stochflow.cli.output import table
-from stochflow.errors import AccuracyWarning, StochflowError
-from stochflow_rbm import RBM
+from stochflow.errors import AccuracyWarning
 from stochflow_rbm.network import Latency, Network
-from stochflow_rbm.network.approximation import LEAST_SCV, decomposed
+from stochflow_rbm.network.approximation import brownian, decomposed
 from stochflow_rbm.network.batches import SIGMAS
-from stochflow_rbm.network.brownian import heavy_traffic
 from stochflow_rbm.network.journeys import journey
 from stochflow_rbm.network.simulation import Run, Simulation
+from stochflow_rbm.solvers.base import Solver
 from tests.benchmarks import ciw_runs
 from tests.benchmarks.ciw_estimates import estimates
 from tests.rbm.network.generated import suite
@@ -57,24 +55,28 @@ def long(network, number, folder):
     return {"found": mean_and_p99(latency)}
 
 
+class Keeping(Solver):
+    """The default solver, which keeps its law so that the plain RBM needs no second solve."""
+
+    law = None
+
+    def solve(self, rbm, **options):
+        self.law = rbm.stationary(assume_stable=True, **options)
+        return self.law
+
+
 def models(network, number, folder):
-    flows, path = network.flows, journey(network)
-    approximate = network.solve("approximation").latency().as_is
-    found = {
-        "corrected RBM": mean_and_p99(approximate),
-        "QNA": mean_and_p99(Latency(path, lambda: decomposed(flows))),
-    }
-    noisy = attrs.evolve(
-        flows, scv=flows.scv.clip(LEAST_SCV), arrival_scv=flows.arrival_scv.clip(LEAST_SCV)
-    )
+    flows, path, solver = network.flows, journey(network), Keeping()
+    corrected = brownian(flows, solver, budget=2, seed=0)
     visits = np.bincount(path.station, path.visits, len(flows.servers))
     weights = (visits * flows.service_mean / flows.servers)[flows.queues]
-    try:
-        law = RBM(*heavy_traffic(noisy)).stationary(rtol=0.05, budget=2, assume_stable=True)
-        plain = np.array([weights @ law.mean().value, float(law.quantile(0.99, weights))])
-    except StochflowError:
-        plain = np.full(2, np.nan)
-    return found | {"RBM": [plain.tolist()], "RBM + services": [(plain + path.service).tolist()]}
+    plain = np.array([weights @ solver.law.mean().value, float(solver.law.quantile(0.99, weights))])
+    return {
+        "RBM": [plain.tolist()],
+        "RBM + services": [(plain + path.service).tolist()],
+        "QNA": mean_and_p99(Latency(path, lambda: decomposed(flows))),
+        "corrected RBM": mean_and_p99(Latency(path, lambda: corrected)),
+    }
 
 
 def lognormal(network, number, folder):
@@ -158,7 +160,7 @@ def main(folder):
     groups = {"all": peak > 0, "below 0.7": peak < 0.7, "above 0.85": peak > 0.85}
     rows = []
     for name, found in {**{k: column(simple, k, 0) for k in simple[0]}, "solve()": value}.items():
-        errors = np.nan_to_num(abs(found / truth - 1), nan=np.inf)
+        errors = abs(found / truth - 1)
         for group, chosen in groups.items():
             summary = np.median(errors[chosen], 0), errors[chosen].max(0)
             cells = [cell for part in summary for cell in both(part, "{:.1%}")]

@@ -9,7 +9,7 @@ import numpy as np
 from stochflow.errors import AccuracyWarning, StochflowError
 from stochflow.transforms import Estimate
 from stochflow_rbm.network import decomposition
-from stochflow_rbm.network.brownian import heavy_traffic
+from stochflow_rbm.network.brownian import heavy_traffic, work_covariance
 from stochflow_rbm.network.exactness import exact_stations, surely_stable
 from stochflow_rbm.network.flows import Flows
 
@@ -37,8 +37,12 @@ class Approximation:
 
 def decomposed(flows: Flows) -> Approximation:
     """The two-moment decomposition, in which all waits are independent."""
-    wait, chance = decomposition.waits(flows, decomposition.arrival_scv(flows))
-    estimate = Estimate(wait, _doubt(flows, wait, wait, 1.0))
+    arrival_scv = decomposition.arrival_scv(flows)
+    wait, chance = decomposition.waits(flows, arrival_scv)
+    # A bottleneck feels the long-run variability of its work, which the decomposition can miss.
+    local = flows.busy * flows.service_mean * (arrival_scv + flows.service_scv)
+    long_run = wait * work_covariance(flows).diagonal() / np.where(local > 0, local, np.inf)
+    estimate = Estimate(wait, _doubt(flows, wait, long_run, 0.3))
     return Approximation(flows, "decomposition", estimate, chance, np.zeros((len(wait),) * 2))
 
 
@@ -95,6 +99,18 @@ def _moments(
 def _doubt(
     flows: Flows, wait: np.ndarray, other: np.ndarray, unsure: np.ndarray | float
 ) -> np.ndarray:
-    error = wait * (0.1 + 2 * (1 - flows.load) + unsure) + abs(wait - other)
-    error = error if surely_stable(flows) else error + np.inf
+    """The error of a mean wait that no simulation has checked, fitted to generated networks.
+
+    It grows as the load falls, and with the gap to an `other` approximation. At light load, two
+    moments also miss the bursts of a gamma stream, which with SCV v cause waits of order ρ^(1/v).
+    """
+    if not surely_stable(flows):
+        return np.where(exact_stations(flows), 1e-9 * wait, np.inf)
+    queues, idle, bursts = flows.queues, 1 - flows.load, np.zeros(len(wait))
+    burstiest = max(1.0, flows.service_scv.max(), flows.arrival_scv.max())
+    servers = flows.servers[queues]
+    crowded = decomposition.erlang_c(servers, flows.busy[queues]) ** (1 / burstiest)
+    bursts[queues] = crowded * (flows.service_mean * (1 + flows.service_scv))[queues] / servers
+    bursts *= 0.25 * max(burstiest, 3) * idle**2
+    error = wait * (0.1 + 1.2 * idle + unsure) + abs(wait - other) + bursts
     return np.where(exact_stations(flows), 1e-9 * wait, error)

@@ -40,9 +40,10 @@ def unchecked(
     """
     services = shape(attrs.evolve(approximation, wait=Estimate(0 * approximation.chance)), journey)
     added = np.maximum(curve - services, 0)
-    doubt = 1.3 + 0.06 * DEPTHS + min(wait.error / (wait.value + 1e-300), 2)
-    # What the error has beyond twice the mean is added as an exponential wait of its own.
-    more = np.maximum(wait.error - 2 * wait.value, 0) * (1 + DEPTHS)
+    doubt = 1.3 + 0.06 * DEPTHS + min(wait.error, 2 * wait.value) / (wait.value + 1e-300)
+    # Jobs may also wait where the approximation has none do so.
+    error = np.minimum(wait.error, 1e200)
+    more = error * np.minimum(DEPTHS, 1) + np.maximum(error - 2 * wait.value, 0) * DEPTHS
     low, high = 0.98 * (services + added / doubt), 1.02 * (services + added * doubt) + more
     x = journey.unit * EDGES
     return Band(x, *(_tail(x, _rising(line), DEPTHS) for line in (low, curve, high)))

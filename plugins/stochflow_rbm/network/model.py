@@ -137,7 +137,7 @@ class Network:
 
         The simulation pauses once the error bars are within `rtol` for the mean time at each
         station, and for the mean and p99 of the latency: of all jobs, of the fixed routes, and of
-        `routes`. A question about a farther tail resumes it, for at most `budget` seconds in all.
+        `routes`. A question about a farther tail resumes it, for at most `budget` CPU seconds.
         An answer that still misses `rtol` comes with an `AccuracyWarning`.
 
         `method` is "auto", "simulation" (even where a formula holds), "approximation" (never

@@ -23,14 +23,12 @@ def report(
     *,
     tails: Sequence[float] = (),
     quantiles: Sequence[float] = (),
-    method: str | None = None,
     as_json: bool = False,
     out: Path | None = None,
     **given: Any,
 ) -> None:
     """Answer a file's questions. `method`, `rtol`, `budget` and `seed` override the file's."""
     network, routes, target, unit, options = study(settings)
-    given["method"] = None if method == "auto" else method
     options |= {key: value for key, value in given.items() if value is not None}
     times = [finite("--tail", t) for t in tails]
     levels = [checks.probability("--quantile", q) for q in quantiles] or [0.5, 0.95, 0.99]

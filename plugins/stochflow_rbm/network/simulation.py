@@ -78,11 +78,11 @@ class Simulation:
     def _reach(self, goal: float) -> bool:
         """Run to `goal` visits, unless time or memory runs out, or clearly will before `_least`."""
         while self.visits < goal:
-            start = time.perf_counter()
+            start = time.thread_time()
             used = self.spent / self._seconds
             if used >= 1 or used > max(0.1, 2 * self.visits / self._least) or not self._batch():
                 return False
-            self.spent += time.perf_counter() - start
+            self.spent += time.thread_time() - start
         return True
 
     def _sample(self) -> Sample:
