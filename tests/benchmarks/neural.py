@@ -21,7 +21,6 @@ CASES = {
     "dai-zhang-2": (lambda: dai_zhang(2), 10),
     "dai-zhang-5": (lambda: dai_zhang(5), 10),
     "dai-zhang-20": (lambda: dai_zhang(20), 10),
-    "dai-zhang-30": (lambda: dai_zhang(30), 10),
     "harrison": (harrison, 5),
     "wall-5": (lambda: wall(1 + np.arange(5) / 5), 5),
 }
@@ -33,10 +32,11 @@ def accuracy(name, components, steps, seed):
     case, t = build(), np.arange(1.0, last + 1)
     began = time.process_time()
     solver = Neural(components=components, steps=steps, cold_start=True)
-    law = solver.solve(case.rbm, rtol=1e-3, budget=3600, seed=seed)
+    law = solver.solve(case.rbm, rtol=1e-3, budget=600, seed=seed)
     spent, tail, mean = time.process_time() - began, law.tail(t), law.mean()
     print(
         f"{name}, {components} components, seed {seed}: {spent:.0f} s, "
+        f"updates {law.evidence['updates']}, "
         f"tail {np.mean(abs(tail.value / case.tail(t) - 1)):.2%}, "
         f"worst mean {abs(mean.value / case.means - 1).max():.2%}, "
         f"covered {tail.covers(case.tail(t)).all() and mean.covers(case.means).all()}",

@@ -28,8 +28,11 @@ MAX_DIMENSION = 128
 MAX_COMPONENTS = 32
 
 
-def _named(check: Callable[[str, Any], Any]) -> Any:
-    return attrs.Converter(lambda value, field: check(field.name, value), takes_field=True)  # type: ignore[call-overload]
+def _option(default: Any, check: Callable[[str, Any], Any]) -> Any:
+    converter: Any = attrs.Converter(
+        lambda value, field: check(field.name, value), takes_field=True
+    )
+    return attrs.field(default=default, converter=converter)
 
 
 def _components(name: str, value: Any) -> int:
@@ -72,15 +75,15 @@ class Neural(Solver):
     - `progress` shows a bar on standard error; by default, if that is a terminal.
     """
 
-    components: int = attrs.field(default=8, converter=_named(_components))
-    steps: int = attrs.field(default=10_000, converter=_named(whole))
-    batch: int = attrs.field(default=128, converter=_named(whole))
-    learning_rate: float = attrs.field(default=0.01, converter=_named(positive))
-    cold_start: bool = attrs.field(default=False, converter=_named(_switch))
+    components: int = _option(8, _components)
+    steps: int = _option(10_000, whole)
+    batch: int = _option(128, whole)
+    learning_rate: float = _option(0.01, positive)
+    cold_start: bool = _option(False, _switch)
     check: str | Solver = "auto"
-    device: torch.device = attrs.field(default="cpu", converter=_named(_device))
-    checkpoint: PathLike | None = attrs.field(default=None, converter=_named(_path))
-    checkpoint_every: float = attrs.field(default=60.0, converter=_named(positive))
+    device: str | torch.device = _option("cpu", _device)  # noqa: RUF009
+    checkpoint: PathLike | None = _option(None, _path)  # noqa: RUF009
+    checkpoint_every: float = _option(60.0, positive)
     progress: bool | None = None
 
     def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> CheckedLaw:
@@ -90,7 +93,7 @@ class Neural(Solver):
                 f"neural takes up to {MAX_DIMENSION} dimensions, got {rbm.dimension}; "
                 "use method 'auto'"
             )
-        problem = Problem(rbm, units(rbm, cold_start=self.cold_start), self.device)
+        problem = Problem(rbm, units(rbm, cold_start=self.cold_start), torch.device(self.device))
         training, checkpoint = Training(problem, self.components, self.batch, seed), None
         if self.checkpoint is not None:
             settings = {"components": self.components, "cold_start": self.cold_start, "seed": seed}
