@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.networks FOLDER
 
-The first run takes about 40 CPU minutes, most of them in Ciw. FOLDER keeps every stage (2.5 GB);
+The first run takes about 35 CPU minutes, most of them in Ciw. FOLDER keeps every stage (2.5 GB);
 delete a stage's files to repeat it.
 """
 
@@ -147,6 +147,9 @@ def main(folder):
             ["", "least", *both(gain.min(0), "{:.0f}")],
             ["", "networks at 100 or more", *(gain >= 100).sum(0)],
         ]
+        theirs, own = (((x / truth - 1) ** 2).mean(0) for x in (references[name][0], value))
+        overall = their_seconds.sum() / seconds.sum() * theirs / own
+        rows.append(["", "all, by the gaps to our long run", *both(overall, "{:.0f}")])
     print(table(["times faster at equal error than", "", "mean", "p99"], rows))
     for name, runs, spent in ("solve()", ours, seconds), ("Ciw", peer, their_seconds):
         each = spent.sum() / sum(run["visits"] for run in runs)

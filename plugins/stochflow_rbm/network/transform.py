@@ -77,7 +77,9 @@ class LatencyTransform:
 
     def __call__(self, s: np.ndarray) -> np.ndarray:
         parts = np.array_split(s[:, None], 1 + len(s) * len(self.flows.station) // UNKNOWNS)
-        return np.concatenate([self._evaluate(part) for part in parts if len(part)])
+        values = np.concatenate([self._evaluate(part) for part in parts if len(part)])
+        # For a latency that is all but constant, rounding would be the only variation.
+        return np.where(abs(s) * self.journey.unit < 1e-17, 1.0, values)
 
     def _evaluate(self, s: np.ndarray) -> np.ndarray:
         flows, journey = self.flows, self.journey

@@ -111,6 +111,14 @@ def test_pure_delays_add_their_own_times():
     assert network.solve().latency().tail(9).covers(stats.gamma(4).sf(8))
 
 
+def test_a_constant_latency_survives_rounding_in_the_shares_of_its_paths():
+    latency = (
+        Network([0.1, 0.2, 0.7, 0.3], [2] * 4, service_scv=0, servers=math.inf).solve().latency()
+    )
+    assert latency.quantile([0.01, 0.99]).value == pytest.approx([2, 2])
+    assert latency.as_is.tail([1.9, 2.1]).covers([1, 0]).all()
+
+
 DETOUR = [[0, 0.5, 0.5], [0, 0, 1], [0, 0, 0]]
 FORK = [[0, 0.3, 0.6], [0, 0, 0], [0, 0, 0]]
 
