@@ -47,11 +47,13 @@ COMPONENTS = {
         ("tensor", "solvers.tensor:Tensor", "Galerkin's method in tensor-train form"),
     ],
     "rbm-law": [
+        ("combined", "laws.combined:CombinedLaw", "Several laws, each answering where it is best"),
         ("fitted", "laws.fitted:FittedLaw", "A transform, and the evidence for it"),
         ("checked", "solvers.neural:CheckedLaw", "A law with error bars from another"),
         ("sampled", "solvers.simulation:SampledLaw", "The record of a simulated path"),
     ],
     "rbm-transform": [
+        ("independent", "laws.independent:IndependentTransform", "Independent blocks"),
         ("product", "solvers.exact:ProductTransform", "Independent exponentials"),
         ("ridges", "solvers.holomorphic:RidgeTransform", "A holomorphic network"),
         ("neural", "solvers.neural:NeuralTransform", "A trained network"),

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
+from stochflow.registry import component
 from stochflow.transforms import Estimate, TransformLaw
 from stochflow_rbm import checks
 from stochflow_rbm.laws.base import StationaryLaw
@@ -17,12 +18,16 @@ if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
 
 
+_NEARBY = np.array([0, -0.35, 0.35])  # in standard deviations
+_LADDER = np.geomspace(1e-12, 2, 110)
+
+
 @attrs.frozen(eq=False, repr=False, slots=False)
 class FittedLaw(StationaryLaw):
     """The law of `transform`. Each error bar is the sum of these terms and the inversion's error:
 
-    - `spread` times the largest difference from the same answer of the `companions`, which are
-      independent or coarser fits;
+    - the largest difference from the same answer of the `companions`, which are independent or
+      coarser fits, times `spread`: one factor, or one for each companion;
     - the change if Z were stretched by a fraction `stretch`;
     - for a tail probability P, `tail_error` · (4P(1 − P))^`tail_power`.
     """
@@ -33,12 +38,11 @@ class FittedLaw(StationaryLaw):
     transform: BARTransform
     method: str
     evidence: dict[str, float | str] = attrs.field(factory=dict)
-    companions: Sequence[BARTransform] = attrs.field(default=(), converter=tuple, kw_only=True)
-    spread: float = attrs.field(default=3.0, converter=float, kw_only=True)
+    companions: Sequence[BARTransform] = attrs.field(default=(), kw_only=True)
+    spread: float | Sequence[float] = attrs.field(default=3.0, kw_only=True)
     stretch: float = attrs.field(default=0.0, converter=float, kw_only=True)
     tail_error: float = attrs.field(default=0.0, converter=float, kw_only=True)
     tail_power: float = attrs.field(default=0.0, converter=float, kw_only=True)
-    inverter: str = attrs.field(default="auto", kw_only=True)
 
     def laplace(self, theta: ArrayLike) -> np.ndarray:
         theta = checks.transform_points(theta, self.rbm.dimension)
@@ -53,38 +57,46 @@ class FittedLaw(StationaryLaw):
         return Estimate(value, self._disagreement(value, others) + self.stretch * abs(value))
 
     def covariance(self) -> Estimate:
-        scale = np.maximum(self._means[0], 0.01 * self.rbm.product_means)
-        value, *others = (fit.covariance(scale) for fit in (self.transform, *self.companions))
+        value, *others = self._covariances
         size = np.sqrt(abs(np.outer(np.diag(value), np.diag(value))))
-        return Estimate(value, self._disagreement(value, others) + (3 * self.stretch + 1e-8) * size)
+        return Estimate(value, self._disagreement(value, others) + (4 * self.stretch + 1e-8) * size)
 
     def tail(self, t: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
         t, w = checks.thresholds(t), checks.weight_vector(weights, self.rbm.dimension)
         if not (w * self._means[0]).any():
             return Estimate(np.zeros_like(t))
-        stretched = np.multiply.outer([1, 1 / (1 + self.stretch), 1 + self.stretch], t)
-        tails = self._sum(self.transform, w).tail(stretched)
-        value = tails.value[0]
-        others = [self._sum(fit, w).tail(t).value for fit in self.companions]
+        # Two fits agree by chance wherever their tails cross, so compare them on both sides of t.
+        deviation = np.sqrt(abs(w @ self._covariances[0] @ w)) + 1e-300
+        nearby = t * np.exp(np.multiply.outer(_NEARBY, deviation / (t + deviation)))
+        stretched = np.multiply.outer([1 / (1 + self.stretch), 1 + self.stretch], t)
+        tails = self._sum(self.transform, w).tail(np.concatenate([nearby, stretched]))
+        value, around = tails.value[0], tails.value[: len(nearby)]
+        others = [self._sum(fit, w).tail(nearby).value for fit in self.companions]
+        size = 4 * around * (1 - around) + 1e-300
         error = (
-            self._disagreement(value, others)
-            + abs(tails.value - value).max(0)
-            + self.tail_error
-            * np.maximum(4 * value * (1 - value), self.tail_error) ** self.tail_power
+            (self._disagreement(around, others) * np.sqrt(size[0] / size).clip(0, 1)).max(0)
+            + abs(tails.value[len(nearby) :] - value).max(0)
+            + self.tail_error * np.maximum(size[0], self.tail_error) ** self.tail_power
             + tails.error[0]
         )
         return Estimate(value, np.minimum(error, np.maximum(value, 1 - value)))
 
     def quantile(self, q: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
+        """The error bar reaches to where the tail's own bar no longer allows 1 − q."""
         q, w = checks.levels(q), checks.weight_vector(weights, self.rbm.dimension)
         if not (w * self._means[0]).any():
             return Estimate(np.zeros_like(q))
-        total = self._sum(self.transform, w)
-        value = total.quantile(q).value
-        slack = self.tail(value, w).error
-        ends = total.quantile(np.clip([q - slack, q + slack], q / 1000, 1 - (1 - q) / 1000))
-        error = (abs(ends.value - value) + ends.error).max(0)
-        return Estimate(value, np.where(slack < 0.999 * (1 - q), error, np.inf))
+        value, error = self._sum(self.transform, w).quantile(q).value, np.full(q.shape, np.inf)
+        for steps in np.split(_LADDER, [-10]):  # the wide steps are costly and seldom needed
+            factors = np.exp(np.multiply.outer([-1, 1], steps))
+            tails = self.tail(np.multiply.outer(factors, value), w)
+            excess = tails.value - (1 - q)
+            clear = (excess[0] > tails.error[0]) & (-excess[1] > tails.error[1])
+            found = np.expm1(steps[clear.argmax(0)]) * value
+            error = np.minimum(error, np.where(clear.any(0), found, np.inf))
+            if np.isfinite(error).all():
+                break
+        return Estimate(value, error)
 
     def state(self) -> dict[str, Any]:
         shared = ("rbm", "method", "evidence")
@@ -94,14 +106,22 @@ class FittedLaw(StationaryLaw):
     def _means(self) -> list[np.ndarray]:
         return [fit.mean(self.rbm.product_means) for fit in (self.transform, *self.companions)]
 
+    @functools.cached_property
+    def _covariances(self) -> list[np.ndarray]:
+        scale = np.maximum(self._means[0], 0.01 * self.rbm.product_means)
+        return [fit.covariance(scale) for fit in (self.transform, *self.companions)]
+
     def _disagreement(self, value: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:
-        return self.spread * abs(np.array([value, *others]) - value).max(0)
+        spreads = np.broadcast_to(self.spread, len(others))
+        gaps = [spread * abs(other - value) for spread, other in zip(spreads, others, strict=True)]
+        return np.max([np.zeros_like(value), *gaps], axis=0)
 
     def _sum(self, fit: BARTransform, w: np.ndarray) -> TransformLaw:
         """The law of w·Z under one fit."""
         return TransformLaw(
             lambda s: _in_tiles(fit.interior, s[:, None] * w),
-            method=self.inverter,
+            # The tail of an RBM hides no oscillation, and each term of a fit is costly.
+            method=component("inverter", "auto")(frequency=0, max_terms=1280),
             abscissa=-fit.decay(w),
             rtol=min(max(0.01 * self.stretch, 1e-8), 1e-6),
             atom=0.0,

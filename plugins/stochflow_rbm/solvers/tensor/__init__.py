@@ -1,0 +1,9 @@
+"""Galerkin's method for the basic adjoint relationship, with the density as a tensor train.
+
+Read in this order: `basis`, `transform`, `generator`, `local`, `train`, `solver`.
+"""
+
+from stochflow_rbm.solvers.tensor.solver import Tensor
+from stochflow_rbm.solvers.tensor.transform import TensorTransform
+
+__all__ = ["Tensor", "TensorTransform"]

@@ -1,0 +1,120 @@
+"""Refines the tensor train until its error bars meet the tolerance."""
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stochflow.errors import InputError, StochflowError
+from stochflow_rbm import checks, structure
+from stochflow_rbm.laws.fitted import FittedLaw
+from stochflow_rbm.solvers.base import Solver
+from stochflow_rbm.solvers.tensor.refinement import Fit, Refinement
+
+if TYPE_CHECKING:
+    from stochflow_rbm.model import RBM
+
+MAX_DIMENSION = 200
+TRUSTED = 0.1
+"""The largest BAR defect at which the error bars were found to hold."""
+
+
+@attrs.frozen(eq=False)
+class Tensor(Solver):
+    """Solves the BAR as a linear system for a density of low rank. It is best on sparse models.
+
+    Along a line of stations it goes on past `rtol`, until the tail of `weights` · Z is good to
+    2 rtol down to P = 1e-3, and to 60 rtol at 1e-6. The weights default to ones.
+    """
+
+    weights: ArrayLike | None = None
+
+    def share(self, rbm: "RBM") -> float:
+        if not np.diag(rbm.Sigma).all():
+            return 0
+        return 0.42 if structure.is_sparse(rbm) else 0.04
+
+    def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> FittedLaw:
+        _require(rbm)
+        w = checks.weight_vector(self.weights, rbm.dimension)
+        refinement, law = Refinement(rbm, w, time.thread_time() + budget, seed), None
+        for law in laws(refinement):
+            if (
+                law.mean().meets(rtol).all()
+                and (not refinement.is_line or _far_tail_meets(law, w, rtol))
+                and law.accuracy <= rtol
+            ):
+                break
+        if law is None:
+            raise StochflowError(
+                f"'tensor' did not converge within {budget:g} s. It fails where many coordinates "
+                "rise and fall together; raise the budget, or use the method 'holomorphic'"
+            )
+        return law
+
+
+def laws(refinement: Refinement) -> Iterator[FittedLaw]:
+    """The law after each fit that is among the two best so far, until progress stalls."""
+    fits: list[Fit] = []
+    idle = 0
+    for level, fit in enumerate(refinement):
+        best = min([np.inf, *(other.defect for other in fits)])
+        idle = 0 if fit.defect < min(best, 3 * TRUSTED) else idle + 1
+        if fit.defect < 1:
+            # The defect is noisy, so a finer fit must be clearly worse to be passed over.
+            fits.insert(sum(fit.defect > 2 * other.defect for other in fits), fit)
+            del fits[3:]
+        if len(fits) > 1 and fits[0].defect < TRUSTED and any(fit is top for top in fits[:2]):
+            yield _law(refinement.rbm, fits)
+        if level and (idle > 2 or min(best, fit.defect) > 1):
+            return
+
+
+def _law(rbm: "RBM", fits: list[Fit]) -> FittedLaw:
+    """The first fit, with error bars from its defect and from the others.
+
+    The factors come from tests/benchmarks/rbm_calibration.py.
+    """
+    best, *others = fits
+    mean, other = (fit.transform.mean(rbm.product_means) for fit in fits[:2])
+    change = float(abs(other / mean - 1).max())
+    evidence: dict[str, float | str] = {
+        "BAR defect": best.defect,
+        "change of the means under refinement": change,
+        "rank": best.transform.rank,
+        "weight": best.style.name,
+    }
+    return FittedLaw(
+        rbm,
+        best.transform,
+        "tensor",
+        evidence,
+        companions=[fit.transform for fit in others],
+        spread=[2.0, 0.3][: len(others)],
+        stretch=0.3 * change + 0.03 * best.defect + 1e-10,
+        tail_error=0.03 * best.defect,
+        tail_power=0.6,
+    )
+
+
+def _far_tail_meets(law: FittedLaw, w: np.ndarray, rtol: float) -> bool:
+    deviation = np.sqrt(abs(w @ law.covariance().value @ w))
+    tail = law.tail(w @ law.mean().value + deviation * np.arange(0, 14, 0.5), w)
+    allowed = 2 * rtol * np.maximum(tail.value, np.sqrt(1e-3 * tail.value))
+    return bool((tail.error <= allowed)[tail.value > 1e-6].all())
+
+
+def _require(rbm: "RBM") -> None:
+    if rbm.dimension > MAX_DIMENSION:
+        raise InputError(
+            f"'tensor' takes at most {MAX_DIMENSION} coordinates, got {rbm.dimension}; "
+            "use the method 'auto'"
+        )
+    for j in np.flatnonzero(np.diag(rbm.Sigma) == 0)[:1]:
+        raise InputError(
+            f"'tensor' needs noise in every coordinate, but Sigma[{j}][{j}] = 0; "
+            "use the method 'simulation'"
+        )
