@@ -1,5 +1,6 @@
 """Fits the network to the BAR by Levenberg–Marquardt steps on small, fresh batches."""
 
+import itertools
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -24,16 +25,26 @@ class Batch(NamedTuple):
 
 
 def batches(bar: ScaledBAR, n: int, rng: np.random.Generator) -> Iterator[Batch]:
-    """Imaginary points, three in ten of them moved to γ_0 = 0, where the faces alone balance."""
-    pool, d = 25 * n, len(bar.mu)
+    """Imaginary points, some stretched into boundary layers, and some moved to γ_0 = 0, where the
+    faces alone must balance.
+
+    A slow coordinate acts on a fast one only while it is as small as the fast one. So the layer
+    lies at an x that is larger by the ratio of their speeds, and lengths count in that unit.
+    """
+    pool, d, speed = 25 * n, len(bar.mu), np.sqrt(np.diag(bar.Sigma))
     while True:
         x, k = bar.points(pool, rng), rng.integers(d, size=pool)
+        fastest = speed[(abs(x) * speed).argmax(1), None]
+        depth = np.sqrt(rng.random((pool, 1))) * (rng.random((pool, 1)) < 0.3)
+        x *= np.maximum(fastest / speed, 1) ** depth
         rest = x * (np.arange(d) != k[:, None])
         variance, slope = bar.Sigma[k, k], (rest * bar.Sigma[k]).sum(1) - bar.mu[k]
         root = (np.sqrt(slope**2 + 2 * variance * bar.gamma_0(rest)) - slope) / variance
         moved = (rng.random(pool) < 0.3) & (abs(rest).max(1) > 0.002) & (root.real >= 0)
         x[moved, k[moved]] = root[moved]
-        size = bar.size(x) * np.sqrt(n)
+        energy = abs(x * speed) ** 2
+        length = energy.sum(1) / np.sqrt(energy @ speed**2)
+        size = bar.size(x) * (1 + length) / (1 + np.linalg.norm(x, axis=1)) * np.sqrt(n)
         parts = x, x @ bar.R / size[:, None], -0.5 * (x @ bar.Sigma * x).sum(1) / size
         yield from map(Batch, *(np.split(part.astype(np.complex64), 25) for part in parts))
 
@@ -76,6 +87,13 @@ def linearise(weights: Weights, batch: Batch, jacobian: np.ndarray) -> np.ndarra
     return np.concatenate([residual.real, residual.imag])
 
 
+def misfit(weights: Weights, bar: ScaledBAR) -> float:
+    """The root mean square of the residual at 2,500 fresh points."""
+    jacobian = np.empty((2, 100, sum(part.size for part in weights)), np.float32)
+    fresh = itertools.islice(batches(bar, 100, np.random.default_rng([0, 2])), 25)
+    return float(np.linalg.norm([linearise(weights, batch, jacobian) for batch in fresh]) / 5)
+
+
 def train(
     start: Weights,
     bar: ScaledBAR,
@@ -113,5 +131,5 @@ def train(
             continue
         direction *= 0.96
         direction -= units * (lapack.spotrs(factor, r + J @ (direction / units), lower=True)[0] @ J)
-        flat += direction * min(0.4 * left, 0.5 / np.linalg.norm(direction))
+        flat += direction * min(0.4 * left**1.5, 0.5 / np.linalg.norm(direction))
     return weights

@@ -109,7 +109,7 @@ class SampledLaw(StationaryLaw):
         ]
 
     def _group_means(self, values: np.ndarray) -> np.ndarray:
-        """`[batches, m]` → `[GROUPS, m]`, with control variates wherever they lower the variance."""
+        """`[batches, m]` → `[GROUPS, m]`, with control variates where they lower the variance."""
         halves = zip(self._predictors, np.split(values, 2), strict=True)
         explained = np.concatenate([predictor @ half for predictor, half in halves][::-1])
         plain, controlled = (
@@ -135,14 +135,13 @@ class SampledLaw(StationaryLaw):
         sums, batches = self.samples @ w, len(self.samples)
         grid = np.unique([0, *np.quantile(sums[..., 0], expit(np.linspace(-12, 14, 521)))])
         cells = np.arange(batches * LEVELS).reshape(batches, 1, LEVELS) * (len(grid) + 1)
-        counts = np.bincount(
-            (cells + np.searchsorted(grid, sums)).ravel(), minlength=cells.size * (len(grid) + 1)
-        )
+        bins = (cells + np.searchsorted(grid, sums)).ravel()
+        counts = np.bincount(bins, minlength=cells.size * (len(grid) + 1))
         counts = counts.reshape(batches, LEVELS, -1)
         found = self._estimate(1 - counts.cumsum(-1)[..., :-1] / sums.shape[1])
         value = np.minimum.accumulate(found.value.clip(0, 1))
 
-        # Groups that never saw a rare event all agree, so count the independent samples as well.
+        # Groups that never saw a rare event all agree, so count the independent samples too.
         between = sums[..., 0].reshape(GROUPS, -1).mean(1).var() / GROUPS
         unseen = 8 * max(between / (sums[..., 0].var() + 1e-300), LEVELS / sums.size)
         stretch = 1 + w @ self.blur / (sums[..., 0].mean() + 1e-300)
