@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stochflow.cli.output import note, output_folder
-from stochflow.errors import InputError, RunError
+from stochflow.errors import InputError, RunError, StochflowError
 from stochflow.files import unused
 
 if TYPE_CHECKING:
     from stochflow.experiment.result import Result
 
 FIGURES = ("metrics.png", "metrics.pdf", "final.png", "final.pdf")
+CHECKPOINTS = "stochflow-checkpoints"
 
 
 def run(
@@ -53,14 +54,20 @@ def run(
         for point in grid(axes)
     ]
     folder = output_folder(out, source, ["result.nc", *FIGURES])
+    resuming = (folder / CHECKPOINTS).exists()
     first, share = experiments[0], None
     if len(experiments) < jobs and first.replicas and not first.stop:
         share = -(-first.replicas * len(experiments) // jobs)
     try:
         with Terminable(), _executor(jobs, scheduler) as executor:
-            result = sweep_axes(study.build, axes, executor, folder / "checkpoints", share, None)
+            result = sweep_axes(study.build, axes, executor, folder / CHECKPOINTS, share, None)
     except BaseException as error:
         _salvage(getattr(error, "result", None), folder, error)
+        if isinstance(error, StochflowError) and not resuming:
+            # It would fail again, and its checkpoints would only block the mended file.
+            shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+            with contextlib.suppress(OSError):  # only if empty
+                folder.rmdir()
         raise
     _report(result, folder)
 
@@ -100,21 +107,14 @@ def _salvage(partial: "Result | None", folder: Path, error: BaseException) -> No
         note(f"the records so far are in {path}")
         if not isinstance(error, Exception):
             note(f"to go on, repeat the command with --out {folder}")
-    if isinstance(error, RunError) or partial is None or not partial.variables:
-        _drop_failed(folder)
-
-
-def _drop_failed(folder: Path) -> None:
-    with contextlib.suppress(OSError):  # only if empty
-        (folder / "checkpoints").rmdir()
-        folder.rmdir()
 
 
 def _report(result: "Result", folder: Path) -> None:
     from stochflow.experiment.summary import summary
 
     result.save(folder / "result.nc")
-    shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+    if not result.failures:
+        shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
     print(summary(result, limit=None))
     for name, draw in (("metrics", result.plot), ("final", result.plot_final)):
         try:

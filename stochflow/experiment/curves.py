@@ -72,11 +72,17 @@ def curves(result: Result, names: Sequence[str]) -> Figure:
         ax.remove()
     if keys:
         order = sorted(keys, key=lambda key: key in ("exact", "sampling floor"))
-        room = max(1, int(figure.get_figwidth() * 11 / (6 + max(map(len, keys)))))
+        if columns == 1:
+            figure.set_figwidth(figure.get_figwidth() + 0.8 + max(map(len, keys)) / 12)
+        room = (
+            1
+            if columns == 1
+            else max(1, int(figure.get_figwidth() * 11 / (6 + max(map(len, keys)))))
+        )
         figure.legend(
             [keys[k] for k in order],
             order,
-            loc="outside lower center",
+            loc="outside right center" if columns == 1 else "outside lower center",
             ncols=min(room, len(keys)),
             frameon=False,
         )
@@ -135,6 +141,9 @@ def _scale(ax: Axes, drawn: list[np.ndarray]) -> None:
         and values.min() >= 0
         and above.max() > 30 * np.quantile(above, 0.1)
     ):
-        low, high = max(np.quantile(above, 0.002), 1e-18 * above.max()), above.max()
+        low, high = (
+            max(above.min(), 1e-18 * above.max(), np.quantile(above, 0.002) / 30),
+            above.max(),
+        )
         margin = (high / low) ** 0.05
         ax.set(yscale="log", ylim=(low / margin, high * margin))

@@ -1,6 +1,7 @@
 """The contract of a functional of a measure, and the derivatives that follow from its value."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -11,6 +12,7 @@ from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.laws.measure import joint_batch, same_dimension
 from stochflow.numerics import autodiff
+from stochflow.numerics.fusion import fused_gradient
 from stochflow.numerics.inputs import Number
 from stochflow.numerics.noise import Noise
 
@@ -46,9 +48,12 @@ class Functional(Derived):
         if x is not None and type(self).first_variation is not Functional.first_variation:
             return autodiff.gradient(lambda z: self.first_variation(mu, z), x)
         if x is None and mu.equal_weights:
-            return (
-                autodiff.gradient(lambda z: self._one_per_replica(mu.with_points(z)), mu.points)
-                * mu.size
+            return fused_gradient(
+                self,
+                self._symbolic_value(mu),
+                mu.points,
+                lambda: self._by_autograd(mu),
+                summed=True,
             )
         own = x is None and bool(mu.weights.min() > _lightest(mu))
         x = mu.points if x is None else x
@@ -65,6 +70,13 @@ class Functional(Derived):
     def minibatch(self, noise: Noise) -> "Functional":
         """A cheaper functional for one step, whose gradient is this one's on average."""
         return self
+
+    def _by_autograd(self, mu: Measure) -> Tensor:
+        total = autodiff.gradient(lambda z: self._one_per_replica(mu.with_points(z)), mu.points)
+        return total * mu.size
+
+    def _symbolic_value(self, mu: Measure) -> Callable[[Any], Any]:
+        return lambda z: self.value(Measure.unchecked(z, z.equal_weights(), mu.space, True))
 
     def _one_per_replica(self, mu: Measure) -> Tensor:
         value = self.value(mu)

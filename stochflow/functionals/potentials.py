@@ -9,6 +9,7 @@ from stochflow.errors import InputError
 from stochflow.functionals.base import Functional
 from stochflow.laws import Measure
 from stochflow.numerics import autodiff
+from stochflow.numerics.fusion import fused_gradient
 from stochflow.numerics.inputs import Number, along, checked, function, parameter
 
 
@@ -27,7 +28,8 @@ class Potential(Functional):
         return self._at(x)
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
-        return autodiff.gradient(self._at, mu.points if x is None else x)
+        z = mu.points if x is None else x
+        return fused_gradient(self, self.f, z, lambda: autodiff.gradient(self._at, z), summed=False)
 
     def _at(self, x: Tensor) -> Tensor:
         values = self.f(x)

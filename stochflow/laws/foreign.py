@@ -1,8 +1,10 @@
 """torch and SciPy distributions as laws."""
 
 import copy
+import functools
 import math
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -142,12 +144,21 @@ class SciPyLaw(Law):
 
     def score(self, x: Tensor) -> Tensor:
         """By central differences, since autograd cannot see into SciPy."""
-        if x.requires_grad and torch.is_grad_enabled():
-            raise InputError(f"gradients cannot pass through {self!r}; use a torch distribution")
-        spread = self.sample(64).std(0).to(x.device)
-        steps, points = torch.diag(1e-5 * spread), x.double()[..., None, :]
-        rise = self.log_density(points + steps) - self.log_density(points - steps)
-        return (rise / (2e-5 * spread)).to(x)
+        if not (x.requires_grad and torch.is_grad_enabled()):
+            return self._differences(self.log_density, x, 1e-5)
+        fixed = x.detach()
+        hessian = self._differences(lambda y: self.score(y).movedim(-1, 0), fixed, 1e-3).movedim(
+            0, -1
+        )
+        return self.score(fixed) + (hessian * (x - fixed)[..., None]).sum(-2)
+
+    @functools.cached_property
+    def _spread(self) -> Tensor:
+        return self.sample(64).diff(dim=0).abs().median(0).values
+
+    def _differences(self, f: Callable[[Tensor], Tensor], x: Tensor, relative: float) -> Tensor:
+        h, points = relative * self._spread.to(x.device), x.double()[..., None, :]
+        return ((f(points + h.diag()) - f(points - h.diag())) / (2 * h)).to(x)
 
     def __repr__(self) -> str:
         law = self.distribution

@@ -136,7 +136,7 @@ class Measure:
                 f"{list(values.shape)}; sum over coordinates with .sum(-1), not .sum()"
             )
         if values.ndim > weights.ndim:
-            weights = weights.reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
+            weights = weights[(..., *[None] * (values.ndim - weights.ndim))]
         return (weights * values).sum(axis)
 
     def mean(self) -> Tensor:

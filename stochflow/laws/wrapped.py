@@ -122,6 +122,9 @@ class Wrapped(Law):
         mass = self.law.cdf(shifts + self._period) - self.law.cdf(shifts)
         return (self.law.cdf(x[..., None] + shifts) - self.law.cdf(shifts)).sum(-1) / mass.sum()
 
+    def quantile(self, u: Tensor) -> Tensor:
+        return super().quantile(u).clamp(0, self._period)
+
     @functools.cached_property
     def _integral(self) -> "np.ufunc":
         """The distribution function of a periodic density, which torch does not supply."""

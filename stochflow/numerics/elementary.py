@@ -14,6 +14,7 @@ _SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for
 _COSINE = tuple((-1) ** k * math.pi ** (2 * k) / math.factorial(2 * k) for k in range(11))
 _ARTANH = tuple(2 / (2 * k + 1) for k in range(10))
 _EXP = tuple(1 / math.factorial(k) for k in range(13))
+_TANH = (1.0, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925)
 _LOG2 = math.log(2)
 _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 
@@ -76,8 +77,42 @@ def log32(x: np.float32) -> np.float32:
 @inline
 def decay(x: float) -> float:
     """exp(−x) for x ≥ 0, and exactly 0 past 600, which keeps products clear of subnormals."""
-    capped = x if x < 600.0 else 600.0
-    halvings = np.rint(capped * (1 / _LOG2))
-    rest = (halvings * _LOG2_HIGH - capped) + halvings * _LOG2_LOW
-    power = np.int64((1023 - np.int64(np.int32(halvings))) << 52).view(np.float64)
-    return horner(rest, _EXP) * power if x < 600.0 else 0.0
+    return _exp(-x if x < 600.0 else -600.0) if x < 600.0 else 0.0
+
+
+@inline
+def _exp(x: float) -> float:
+    doublings = np.rint(x * (1 / _LOG2))
+    rest = (x - doublings * _LOG2_HIGH) - doublings * _LOG2_LOW
+    power = np.int64((1023 + np.int64(np.int32(doublings))) << 52).view(np.float64)
+    return horner(rest, _EXP) * power
+
+
+@inline
+def exp(x: float) -> float:
+    """The exponential of any number. It is 0 below −708, and infinite above 709.4."""
+    inside = -708.0 < x < 709.4
+    value = _exp(x if inside else 0.0)
+    return value if inside else 0.0 if x < 0 else x + math.inf
+
+
+@inline
+def any_log(x: float) -> float:
+    """The logarithm of any number."""
+    small = x < 1e-300
+    value = log(x * 2.0**100 if small else x) - (100 * _LOG2 if small else 0.0)
+    return value if 0 < x < math.inf else -math.inf if x == 0 else x if x > 0 else math.nan
+
+
+@inline
+def log1p(x: float) -> float:
+    """log(1 + x), with the rounding of the sum put right."""
+    total = 1 + x
+    return any_log(total) + ((x - (total - 1)) / total if 0 < total < 2 else 0.0)
+
+
+@inline
+def tanh(x: float) -> float:
+    """The hyperbolic tangent."""
+    e = exp(-2 * abs(x))
+    return x * horner(x * x, _TANH) if abs(x) < 0.05 else math.copysign((1 - e) / (1 + e), x)

@@ -1,0 +1,119 @@
+"""Checks of kernels and functionals."""
+
+import torch
+from torch import Tensor
+
+from stochflow.functionals import Functional
+from stochflow.kernels import FeatureKernel, Kernel
+from stochflow.kernels.tiles import tiled_sum
+from stochflow.laws import Euclidean, Measure, Space
+from stochflow.numerics.noise import Noise
+from stochflow.testing.probing import blamed, dimensions, replicas_apart, require, same, sample
+
+
+def check_kernel(
+    kernel: Kernel, *, dimension: int | None = None, space: Space = Euclidean()
+) -> None:  # noqa: B008
+    """Symmetry, the claim `definite`, and every convolution against the sum over pairs."""
+    name = type(kernel).__name__
+    for d in dimensions(kernel, dimension, lambda d: kernel(*[sample(space, d).points[0]] * 2)):
+        with blamed(name):
+            mu, nu, large = sample(space, d), sample(space, d, 5, 1), sample(space, d, 800, 2)[0]
+            local, symmetric, pairs = kernel.form(space, mu.points)
+            require(symmetric, f"{name} is not symmetric: k(x, y) differs from k(y, x)")
+            replicas_apart(lambda m: pairs(m.points, m.points[..., :4, :]), mu, f"{name}.__call__")  # noqa: B023
+            if isinstance(local, FeatureKernel):
+                derived = FeatureKernel.__call__(local, mu.points, nu.points)
+                same(
+                    local(mu.points, nu.points),
+                    derived,
+                    f"{name}.__call__ disagrees with its features",
+                )
+            for scale in (0.1, 1, 10) if kernel.definite else ():
+                spectrum = torch.linalg.eigvalsh(pairs(x := scale * large.points[:60], x))
+                require(
+                    spectrum[0] >= -1e-9 * spectrum.abs().max(),
+                    f"{name} claims to be definite, but a matrix of its values has the eigenvalue {spectrum[0]:.3g}",
+                )
+            for source, x in ((mu, nu.points), (mu, mu.points), (large, large.points)):
+                for method, gradient in (("convolve", False), ("convolve_gradient", True)):
+                    expected = tiled_sum(pairs, source, x, gradient)
+                    same(
+                        getattr(kernel, method)(source, x),
+                        expected,
+                        f"{name}.{method} is not the sum over pairs",
+                    )
+            for gradient in (False, True):
+                expected = tiled_sum(pairs, mu, mu.points, gradient) - tiled_sum(
+                    pairs, nu, mu.points, gradient
+                )
+                same(
+                    kernel.witness(mu, nu, mu.points, gradient),
+                    expected,
+                    f"{name}.witness is wrong",
+                )
+
+
+def check_functional(
+    functional: Functional, *, dimension: int | None = None, space: Space = Euclidean()
+) -> None:  # noqa: B008
+    """Replicas, weights, the claim `interacts`, and both derivatives against differences of `value`."""
+    name = type(functional).__name__
+    for d in dimensions(functional, dimension, lambda d: functional.value(sample(space, d)[0])):
+        with blamed(name):
+            mu, x = sample(space, d), sample(space, d, 5, 1).points
+            replicas_apart(functional.value, mu, f"{name}.value")
+            variation = Functional.first_variation(functional, mu, x)
+            own = functional.first_variation(mu, x)
+            same(_centred(own), _centred(variation), f"{name}.first_variation disagrees with value")
+            for m in (sample(space, d, weighted=False), mu):
+                same(
+                    functional.gradient(m),
+                    _differences(functional, m),
+                    f"{name}.gradient disagrees with value",
+                    1e-5,
+                )
+            both = torch.cat([mu.points[..., :2, :], x], -2)
+            same(
+                functional.gradient(mu, both),
+                Functional.gradient(functional, mu, both),
+                f"{name}.gradient(mu, x) disagrees with first_variation",
+            )
+            if not functional.interacts:
+                other = functional.first_variation(sample(space, d, seed=2), x)
+                same(
+                    other,
+                    own,
+                    f"{name} claims that particles do not interact, but its first variation depends on the measure",
+                )
+            _check_minibatch(functional, mu)
+
+
+def _centred(values: Tensor) -> Tensor:
+    return values - values.mean(-1, keepdim=True) if isinstance(values, Tensor) else values
+
+
+def _differences(functional: Functional, mu: Measure, h: float = 1e-6) -> Tensor:
+    """Central differences, which also catch a `value` that hides a part of itself from autograd."""
+    units = torch.eye(mu.size * mu.dimension, dtype=torch.float64).reshape(
+        -1, mu.size, mu.dimension
+    )
+    rises = [
+        functional.value(mu.with_points(mu.points + h * e))
+        - functional.value(mu.with_points(mu.points - h * e))
+        for e in units
+    ]
+    return torch.stack(rises, -1).reshape(mu.points.shape) / (2 * h * mu.weights[..., None])
+
+
+def _check_minibatch(functional: Functional, mu: Measure, draws: int = 200) -> None:
+    noise, estimates = Noise(0, mu.points), []
+    if functional.minibatch(noise) is functional:
+        return
+    for noise.step in range(draws):
+        estimates.append(functional.minibatch(noise).gradient(mu))
+    errors = torch.stack(estimates) - functional.gradient(mu)
+    require(
+        (errors.mean(0).abs() <= 6 * errors.std(0) / draws**0.5 + 1e-12).all(),
+        f"{type(functional).__name__}.minibatch is biased: its gradients do not average to the full one",
+    )

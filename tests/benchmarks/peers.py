@@ -1,0 +1,134 @@
+"""The same work in other libraries, each in the fastest form that its manual gives."""
+
+import contextlib
+import io
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import lineax
+import numpy as np
+
+jax.config.update("jax_enable_x64", True)
+
+
+def diffrax_euler(drift, sigma, x0, dt, steps):
+    """A compiled solve, with the Brownian path that is fastest for fixed steps."""
+    x0 = jnp.asarray(x0)
+
+    @jax.jit
+    def solve(x0, key):
+        path = diffrax.UnsafeBrownianPath(jax.ShapeDtypeStruct(x0.shape, x0.dtype), key)
+        terms = diffrax.MultiTerm(
+            diffrax.ODETerm(lambda t, x, _: drift(x)),
+            diffrax.ControlTerm(
+                lambda t, x, _: lineax.DiagonalLinearOperator(jnp.full_like(x, sigma)), path
+            ),
+        )
+        t0, t1, dt0 = (jnp.asarray(t, x0.dtype) for t in (0, dt * steps, dt))
+        return diffrax.diffeqsolve(
+            terms,
+            diffrax.Euler(),
+            t0,
+            t1,
+            dt0,
+            x0,
+            adjoint=diffrax.ForwardMode(),
+            max_steps=steps + 8,
+        ).ys
+
+    return lambda: solve(x0, jax.random.key(0)).block_until_ready()
+
+
+def jax_euler(drift, sigma, x0, dt, steps):
+    x0 = jnp.asarray(x0)
+
+    @jax.jit
+    def solve(x0, key):
+        def step(x, key):
+            return x + dt * drift(x) + sigma * dt**0.5 * jax.random.normal(
+                key, x.shape, x.dtype
+            ), None
+
+        return jax.lax.scan(step, x0, jax.random.split(key, steps))[0]
+
+    return lambda: solve(x0, jax.random.key(0)).block_until_ready()
+
+
+def numpy_euler(drift, sigma, x0, dt, steps, record=lambda x: None):
+    def solve():
+        rng, x = np.random.default_rng(0), x0.copy()
+        for _ in range(steps):
+            x += dt * drift(x) + sigma * dt**0.5 * rng.standard_normal(x.shape, x.dtype)
+            record(x)
+
+    return solve
+
+
+def cosine_pairwise(coefficients, atoms):
+    def pull(x, y):
+        difference = x[:, None] - y
+        return sum(k * c * jnp.sin(k * difference) for k, c in enumerate(coefficients) if k).mean(1)
+
+    return lambda x: pull(x, x) - pull(x, atoms)
+
+
+def cosine_features(coefficients, atoms, recurrence):
+    def waves(x):
+        if not recurrence:
+            return [(jnp.cos(k * x), jnp.sin(k * x)) for k in range(1, len(coefficients))]
+        pairs = [(c := jnp.cos(x), s := jnp.sin(x))]
+        for _ in coefficients[2:]:
+            pairs.append((pairs[-1][0] * c - pairs[-1][1] * s, pairs[-1][1] * c + pairs[-1][0] * s))
+        return pairs
+
+    def drift(x):
+        terms = zip(coefficients[1:], waves(x), waves(jnp.asarray(atoms)), strict=True)
+        return sum(
+            k * c * (sin * (cos.mean() - a.mean()) - cos * (sin.mean() - b.mean()))
+            for k, (c, (cos, sin), (a, b)) in enumerate(terms, 1)
+        )
+
+    return drift
+
+
+def signed(x, atoms, library):
+    n, m = len(x), len(atoms)
+    weights = np.r_[np.full(n, 1 / n), np.full(m, -1 / m)].astype(x.dtype)
+    return library.concatenate([x, atoms.astype(x.dtype)]), weights
+
+
+def gaussian_blocked(atoms, block=125):
+    """Blocks of rows that stay in cache. Distances and sums are matrix products."""
+
+    def drift(x):
+        y, w = signed(x, atoms, jnp)
+        weighted = w[:, None] * jnp.concatenate([y, jnp.ones_like(y[:, :1])], 1)
+
+        def rows(z):
+            if x.shape[1] == 1:
+                return (jnp.exp(-0.5 * (z - y.T) ** 2) * (z - y.T) * w).sum(1, keepdims=True)
+            sums = (
+                jnp.exp(z @ y.T - 0.5 * (z * z).sum(1)[:, None] - 0.5 * (y * y).sum(1)) @ weighted
+            )
+            return z * sums[:, -1:] - sums[:, :-1]
+
+        return jax.lax.map(rows, x.reshape(-1, min(block, len(x)), x.shape[1])).reshape(x.shape)
+
+    return drift
+
+
+def keops_mmd(force, atoms):
+    """The MMD drift, for a `force` that maps the symbolic x − y to −∇k."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        import pykeops
+        from pykeops.numpy import LazyTensor
+
+        pykeops.set_verbose(False)
+
+    def drift(x):
+        y, w = signed(x, atoms, np)
+        difference = LazyTensor(x[:, None]) - LazyTensor(y[None])
+        return (force(difference) * LazyTensor(w[None, :, None])).sum(1)
+
+    return drift
