@@ -26,6 +26,13 @@ def real_array(name: str, value: Any) -> np.ndarray:
     return array
 
 
+def switch(name: str, value: Any) -> bool:
+    """`value` as a bool. Text is refused, since "no" would count as true."""
+    if value not in (True, False):
+        raise InputError(f"{name} must be true or false, got {value!r}")
+    return bool(value)
+
+
 def drift_vector(value: Any) -> np.ndarray:
     """μ, of shape `[d]`."""
     mu = np.atleast_1d(real_array("mu", value))

@@ -101,6 +101,7 @@ class RBM(Dynamics):
         """
         solver = instance("rbm-solver", method)
         rtol, budget = positive("rtol", rtol), positive("budget", budget)
+        assume_stable = checks.switch("assume_stable", assume_stable)
         verdict, reason = self.stability
         if verdict == "unstable":
             raise InputError(f"the model is unstable, so it has no stationary law: {reason}")

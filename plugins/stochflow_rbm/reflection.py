@@ -11,15 +11,15 @@ compiled = numba.njit(cache=True, fastmath={"contract", "reassoc"}, error_model=
 
 
 @compiled
-def push(w: np.ndarray, pushes: np.ndarray, y: np.ndarray) -> None:
-    """Fill y, and change w from q to q + R y.
+def push(q: np.ndarray, pushes: np.ndarray, w: np.ndarray, y: np.ndarray) -> None:
+    """Fill w and y.
 
     Few faces are active as a rule, and Gauss–Seidel sweeps then settle at once. Where they do not,
     Lemke's method takes over.
     """
     d = len(w)
     for k in range(d):
-        y[k] = 0.0
+        w[k], y[k] = q[k], 0.0
     for _ in range(40):
         settled = True
         for k in range(d):
@@ -29,15 +29,13 @@ def push(w: np.ndarray, pushes: np.ndarray, y: np.ndarray) -> None:
                 if change != 0:
                     for j in range(d):
                         w[j] += change * pushes[k, j]
-                settled &= abs(change) <= 1e-9 * y[k]
+                settled &= abs(change) <= 1e-9 * y[k] < 1e200
         if settled:
             return
-    for k in range(d):
-        for j in range(d):
-            w[j] -= y[k] * pushes[k, j]
-    _lemke(w, pushes, y)
-    for k in range(d):
-        for j in range(d):
+    _lemke(q, pushes, y)
+    for j in range(d):
+        w[j] = q[j]
+        for k in range(d):
             w[j] += y[k] * pushes[k, j]
 
 
@@ -78,7 +76,7 @@ def _lemke(q: np.ndarray, pushes: np.ndarray, y: np.ndarray) -> None:
 @compiled
 def push_all(q: np.ndarray, pushes: np.ndarray) -> np.ndarray:
     """y for each row of q, `[n, d]`."""
-    w, y = q.copy(), np.empty_like(q)
+    w, y = np.empty(len(pushes)), np.empty_like(q)
     for i in range(len(q)):
-        push(w[i], pushes, y[i])
+        push(q[i], pushes, w, y[i])
     return y

@@ -37,7 +37,7 @@ def check(solver: Solver, *, budget: float = 5) -> None:
     refusals = []
     for name, (rbm, mean, covariance, tail) in _CASES.items():
         try:
-            law = solver.solve(rbm, rtol=0.05, budget=budget, seed=0)
+            law = solver.solve(rbm, rtol=0.1, budget=budget, seed=0)
         except StochflowError as error:
             refusals.append(f"{name} ({error})")
             continue

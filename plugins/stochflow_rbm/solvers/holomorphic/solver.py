@@ -10,6 +10,7 @@ import numpy as np
 
 from stochflow.errors import InputError, StochflowError
 from stochflow_rbm.bar import ScaledBAR
+from stochflow_rbm.checks import switch
 from stochflow_rbm.laws.fitted import FittedLaw
 from stochflow_rbm.solvers.base import Solver
 from stochflow_rbm.solvers.holomorphic.network import RidgeTransform, Weights
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 MAX_DIMENSION = 100
 MAX_JACOBIAN = 100_000_000  # entries
 GROWTH = 1.5
-_FLOOR = 2 * ROUNDING
+_PRODUCT = 10 * ROUNDING  # per coordinate: a residual that ridges cannot lower
 _CORNERS = 3e-5  # the error left by singular corners, beyond the largest points
 _USELESS = 0.6  # the relative error above which the calibration does not hold
 
@@ -40,7 +41,7 @@ class Holomorphic(Solver):
     With `cold_start` it knows nothing of the product form, and must find the means' sizes too.
     """
 
-    cold_start: bool = False
+    cold_start: bool = attrs.field(default=False, converter=lambda x: switch("cold_start", x))
 
     def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> FittedLaw:
         for law in self.refinements(rbm, budget=budget, seed=seed):
@@ -54,7 +55,7 @@ class Holomorphic(Solver):
         end, rng = time.thread_time() + budget, np.random.default_rng(seed)
         guess = _blind_guess(rbm) if self.cold_start else rbm.product_means
         fits = [_without_ridges(rbm, guess, rng, budget / 2)]
-        if fits[0].residual <= _FLOOR * rbm.dimension:  # a product form
+        if fits[0].residual <= _PRODUCT * rbm.dimension:
             yield _law(rbm, fits[0], [], _amplification(rbm, fits[0]) * fits[0].residual)
             return
         bar, bias = ScaledBAR.of(rbm, _corrected(guess, fits[0].transform.scale)), np.inf
@@ -94,7 +95,7 @@ def _without_ridges(rbm: "RBM", scale: np.ndarray, rng: np.random.Generator, sec
         fit = _judge(rbm, bar, weights)
         error = fit.residual
         stalled = abs(np.log(change)).max() < 0.3 and error > 0.7 * best
-        if stalled or error <= _FLOOR * d or time.thread_time() > end:
+        if stalled or error <= 2 * ROUNDING * d or time.thread_time() > end:
             break
         scale, best = scale * change, min(best, error)
     return fit
@@ -153,7 +154,7 @@ def _amplification(rbm: "RBM", fit: Fit) -> float:
     """
     mean = fit.transform.mean(rbm.product_means)
     workloads = np.diag(rbm.R) * (abs(np.linalg.inv(rbm.R)) @ mean)
-    return 5 * float(np.clip((workloads / mean).max(), 1, 5))
+    return 6 * float(np.clip((workloads / mean).max(), 1, 5))
 
 
 def _law(rbm: "RBM", best: Fit, others: list[Fit], bias: float) -> FittedLaw:

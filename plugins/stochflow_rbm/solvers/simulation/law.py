@@ -134,6 +134,7 @@ class SampledLaw(StationaryLaw):
         """P(w·Z > t) on a grid that spans the samples, and is fine enough to interpolate."""
         sums, batches = self.samples @ w, len(self.samples)
         grid = np.unique([0, *np.quantile(sums[..., 0], expit(np.linspace(-12, 14, 521)))])
+        grid = np.union1d(grid, np.linspace(0, grid[-1], 50))
         cells = np.arange(batches * LEVELS).reshape(batches, 1, LEVELS) * (len(grid) + 1)
         bins = (cells + np.searchsorted(grid, sums)).ravel()
         counts = np.bincount(bins, minlength=cells.size * (len(grid) + 1))
@@ -144,9 +145,10 @@ class SampledLaw(StationaryLaw):
         # Groups that never saw a rare event all agree, so count the independent samples too.
         between = sums[..., 0].reshape(GROUPS, -1).mean(1).var() / GROUPS
         unseen = 8 * max(between / (sums[..., 0].var() + 1e-300), LEVELS / sums.size)
-        stretch = 1 + w @ self.blur / (sums[..., 0].mean() + 1e-300)
-        blur = [
-            abs(np.interp(grid * factor, grid, value) - value) for factor in (stretch, 1 / stretch)
-        ]
+        # Steps displace the law, which extrapolation undoes only where t exceeds the displacement.
+        fine, middle, _ = self.averages.mean(0) @ w + 1e-300
+        displaced = abs(middle - fine) / (RATIO**self.order - 1) + 1e-300
+        shift = w @ self.blur * (1 + grid / fine) + 2 * displaced**2 / (displaced + grid)
+        blur = [abs(np.interp(grid + sign * shift, grid, value) - value) for sign in (-1, 1)]
         error = found.error + abs(value - found.value) + unseen + np.max(blur, axis=0)
         return grid, Estimate(value, np.minimum(error, 1))

@@ -32,7 +32,7 @@ def advance(
         for j in range(d):
             variance[j] += shocks[k, j] ** 2
     move, lowest = np.zeros((LEVELS, d)), np.zeros((LEVELS, d))
-    w, y = np.empty(d), np.empty(d)
+    q, w, y = np.empty(d), np.empty(d), np.empty(d)
     for i in range(len(states)):
         for step in range(1, STRIDE + 1):
             for j in range(d):
@@ -47,10 +47,11 @@ def advance(
             for level in range(1 + (step % RATIO == 0) + (step == STRIDE)):  # those that step now
                 outside = False
                 for j in range(d):
-                    w[j], y[j] = z[level, j] + lowest[level, j], 0.0
-                    outside |= w[j] < 0
+                    q[j] = z[level, j] + lowest[level, j]
+                    w[j], y[j] = q[j], 0.0
+                    outside |= q[j] < 0
                 if outside:
-                    push(w, pushes, y)
+                    push(q, pushes, w, y)
                 for j in range(d):
                     z[level, j] = max(w[j], 0.0) + (move[level, j] - lowest[level, j])
                 if step == STRIDE and level == 0:
