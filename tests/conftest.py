@@ -1,4 +1,11 @@
+import os
+
 import hypothesis
+
+# With one test process per core, more threads would only wait for each other.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    for library in ("OMP", "OPENBLAS", "MKL"):
+        os.environ[f"{library}_NUM_THREADS"] = "1"
 
 hypothesis.settings.register_profile(
     "suite",

@@ -75,7 +75,7 @@ def _march(
         raise InputError(
             f"t = {times[-1]:g} is too long for this grid to resolve; use density.stationary"
         )
-    longest = times[-1] / (2 if steady else _LOOKS)
+    longest = times[-1] / (1 if steady else _LOOKS)
     step = longest
     for until in times:
         while t < until:

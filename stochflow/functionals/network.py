@@ -14,18 +14,17 @@ from stochflow.functionals.base import Functional
 from stochflow.kernels.tiles import bounded, tile_size
 from stochflow.laws import Measure
 from stochflow.numerics import autodiff
+from stochflow.numerics.activations import COMPILED, activate
+from stochflow.numerics.compiled import compilable
 from stochflow.numerics.inputs import as_tensor
 from stochflow.numerics.noise import Noise
 
-aten = torch.ops.aten
-
-# Each activation, and its backward pass given the cotangent, the input and the output.
-ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
-    "tanh": (torch.tanh, lambda g, z, h: aten.tanh_backward(g, h)),
-    "sigmoid": (torch.sigmoid, lambda g, z, h: aten.sigmoid_backward(g, h)),
-    "relu": (torch.relu, lambda g, z, h: aten.threshold_backward(g, h, 0)),
-    "softplus": (nn.softplus, lambda g, z, h: aten.softplus_backward(g, z, 1, 20)),
-    "gelu": (nn.gelu, lambda g, z, h: aten.gelu_backward(g, z)),
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "relu": torch.relu,
+    "softplus": nn.softplus,
+    "gelu": nn.gelu,
 }
 LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "squared": lambda f, y: 0.5 * (f - y).square().sum(-1),
@@ -120,14 +119,16 @@ class TwoLayerNetwork(Functional):
             return super().gradient(mu, x)
         # An example's error needs only its own column, so each block is used while it is in cache.
         a, w = self._layers(mu.points)
-        weighted, in_a, in_w = a * mu.weights[..., None], torch.zeros_like(a), torch.zeros_like(w)
+        weighted, in_a, in_w = a * mu.weights[..., None], a.new_zeros(()), a.new_zeros(())
         for z, y in self._blocks(mu.points):
-            before = z @ w.mT
-            hidden = self._activate(before)
+            hidden, slope = self._with_slope(z @ w.mT)
             pull = self._pull(hidden @ weighted, y)
-            in_a = in_a + hidden.mT @ pull
-            in_w = in_w + self._back(pull @ a.mT, before, hidden).mT @ z
-        return torch.cat([in_a, in_w], -1)
+            in_a = in_a + pull.mT @ hidden
+            if a.shape[-1] == 1:
+                in_w = in_w + ((pull * z).mT @ slope) * a.mT
+            else:
+                in_w = in_w + z.mT @ (slope * (pull @ a.mT))
+        return torch.cat([in_a, in_w], -2).mT.contiguous()
 
     def minibatch(self, noise: Noise) -> Functional:
         if self.batch_size is None or self.batch_size >= len(self.inputs):
@@ -166,14 +167,12 @@ class TwoLayerNetwork(Functional):
         return self._activate(z @ w.mT) @ (a * mu.weights[..., None])
 
     def _activate(self, z: Tensor) -> Tensor:
-        return (
-            self.activation(z) if callable(self.activation) else ACTIVATIONS[self.activation][0](z)
-        )
+        return self.activation(z) if callable(self.activation) else ACTIVATIONS[self.activation](z)
 
-    def _back(self, cotangent: Tensor, before: Tensor, after: Tensor) -> Tensor:
-        if callable(self.activation):
-            return autodiff.gradient(self.activation, before, cotangent)
-        return ACTIVATIONS[self.activation][1](cotangent, before, after)
+    def _with_slope(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        if self.activation in COMPILED and compilable(z):
+            return activate(COMPILED.index(self.activation), z)
+        return autodiff.value_and_gradient(self._activate, z)
 
     def _risk(self, outputs: Tensor, y: Tensor) -> Tensor:
         loss = self.loss if callable(self.loss) else LOSSES[self.loss]

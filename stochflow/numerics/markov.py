@@ -3,64 +3,66 @@
 import math
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg, sparse, special
 from scipy.sparse.linalg import splu
 
-from stochflow.numerics.compiled import serial
+from stochflow.numerics.compiled import reduction
 from stochflow.numerics.krylov import arnoldi
 
-_KRYLOV_STEPS = 40
+_KRYLOV_STEPS, _TILE = 40, 1024
 
 
 def propagate(generator: sparse.dia_array, masses: np.ndarray, time: float) -> np.ndarray:
-    """The masses after `time`. They keep their sum and their sign. The main diagonal comes first."""
+    """The masses after `time`, with their sum and sign. The main diagonal of A comes first."""
     rate = -generator.data[0].min()
-    jumps = rate * time
-    flat = np.count_nonzero(abs(generator.offsets) > 1) <= 2
-    # Beyond this many jumps, a factorisation costs less than following them all.
-    if jumps > (1500 + 3e6 / len(masses) if flat else 6000):
+    jumps, flat = rate * time, np.count_nonzero(abs(generator.offsets) > 1) <= 2
+    if not jumps > 0:
+        return masses
+    # Beyond this many jumps, a factorisation costs less than a polynomial.
+    if jumps > (1e6 if flat else 3e6):
         later = _rational(generator, masses, time)
-        if later is None:
-            return propagate(generator, propagate(generator, masses, time / 2), time / 2)
-    elif jumps > 0:
-        later = _uniformise(
-            generator.data / rate, generator.offsets.astype(np.int64), masses, jumps
-        )
     else:
-        later = masses
+        weights = special.ive(np.arange(int(10 * math.sqrt(jumps)) + 30), jumps)
+        later = _chebyshev(
+            generator.data * (2 / rate), generator.offsets.astype(np.int64), masses, weights
+        )
+    if later is None:
+        return propagate(generator, propagate(generator, masses, time / 2), time / 2)
+    later = later.clip(0)
     return later / later.sum()
 
 
-@serial
-def _uniformise(
-    diagonals: np.ndarray, offsets: np.ndarray, masses: np.ndarray, jumps: float
-) -> np.ndarray:
-    """Σ_k Poisson(k) (I + A/rate)^k m: every term is non-negative (Jensen, 1953)."""
-    n, spread = len(masses), 7.5 * math.sqrt(jumps) + 12
-    now, then, total = (
-        masses + 1e-200,
-        np.empty(n),
-        np.zeros(n),
-    )  # the floor keeps clear of subnormals
-    stay = np.maximum(1 + diagonals[0], 0.0)
-    for k in range(int(jumps + spread)):
-        if k > jumps - spread:
-            chance = math.exp(k * math.log(jumps) - jumps - math.lgamma(k + 1))
-            for i in range(n):
-                total[i] += chance * now[i]
-        for i in range(n):
-            then[i] = stay[i] * now[i] + 1e-200
-        for row in range(1, len(offsets), 2):
-            shift = offsets[row]
-            up, down = diagonals[row, shift:], diagonals[row + 1, : n - shift]
-            upper, lower = now[shift:], now[: n - shift]
-            into_lower, into_upper = then[: n - shift], then[shift:]
-            for i in range(n - shift):
-                into_lower[i] += up[i] * upper[i]
-            for i in range(n - shift):
-                into_upper[i] += down[i] * lower[i]
+@reduction
+def _chebyshev(
+    diagonals: np.ndarray, offsets: np.ndarray, masses: np.ndarray, weights: np.ndarray
+) -> np.ndarray | None:
+    """exp(τ(P − I)) m = e^−τ Σ' 2 I_k(τ) T_k(P) m for P = I + A/rate, in about 8 √τ terms.
+
+    Strong drift makes the terms grow and cancel. Then the answer is `None`, and a shorter time helps.
+    """
+    n = len(masses)
+    now, then, total = masses + 1e-200, np.zeros(n), np.zeros(n)  # the floor avoids subnormals
+    for k, weight in enumerate(weights):
+        factor, size = 2 * weight if k else weight, 0.0
+        for first in range(0, n, _TILE):
+            last = min(first + _TILE, n)
+            for i in range(np.uint64(first), np.uint64(last)):
+                total[i] += factor * now[i]
+                size += abs(now[i])
+                then[i] = (2 + diagonals[0, i]) * now[i] - then[i] + 1e-200
+            for row in range(1, len(offsets)):
+                low, high = max(first, -offsets[row]), min(last, n - offsets[row])
+                target, source = np.uint64(low), np.uint64(low + offsets[row])
+                for i in range(np.uint64(max(high - low, 0))):
+                    then[target + i] += diagonals[row, source + i] * now[source + i]
+        if not factor * size < 10:
+            return None
+        if factor * size < 1e-15:
+            return total
+        if k == 0:
+            then *= 0.5
         now, then = then, now
-    return total
+    return None
 
 
 def _rational(generator: sparse.dia_array, masses: np.ndarray, time: float) -> np.ndarray | None:
@@ -75,6 +77,6 @@ def _rational(generator: sparse.dia_array, masses: np.ndarray, time: float) -> n
             later = np.linalg.norm(masses) * linalg.expm(exponent)[:, 0] @ basis
             settled = rest < 1e-13 or abs(later - previous).sum() < tolerance
         if settled and abs(later.sum() - 1) < 100 * tolerance:
-            return later.clip(0)
+            return later
         previous = later
     return None

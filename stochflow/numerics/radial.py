@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+import torch
 
 from stochflow.numerics.compiled import Loop, reduction, serial, share
 from stochflow.numerics.elementary import decay, log
@@ -33,10 +34,43 @@ def radial_sum(
 
     `y` is `[R, N, d]`, `w` `[R, N]` and `x` `[R, M, d]`.
     """
+    if (
+        x.shape[2] >= 8
+        and min(y.shape[1], x.shape[1]) >= _TILE
+        and profile.family in (GAUSSIAN, POWER)
+    ):
+        centre = y.mean(1, keepdims=True)
+        near, far = (y - centre) * scale, (x - centre) * scale
+        # Expanding the square loses eps · ‖x‖², which only smooth profiles and compact clouds can bear.
+        if max((z * z).sum(-1).max() for z in (near, far)) < 1e4:
+            sums = np.stack(
+                [_by_products(*one, profile, gradient) for one in zip(near, w, far, strict=True)]
+            )
+            return (far * sums[..., :1] - sums[..., 1:]) * scale if gradient else sums
     out = np.zeros(x.shape if gradient else (*x.shape[:2], 1))
     cost = w.size * x.shape[1] * pair_nanoseconds(x.shape[2])
     _radial_sum(cost, y, w, x, scale, tuple(profile), gradient, out)
     return out
+
+
+def _by_products(
+    y: np.ndarray, w: np.ndarray, x: np.ndarray, profile: Profile, gradient: bool
+) -> np.ndarray:
+    """Σ_j w_j f, or Σ_j w_j (f'/r) (1, y_j), by matrix products."""
+    # BLAS keeps a product to one thread while it has under 2¹⁸ terms, and the loop has its own.
+    side = max(16, min(96, math.isqrt(2**18 // (x.shape[1] + 2)) // 8 * 8))
+
+    def blocks(*columns: np.ndarray) -> np.ndarray:
+        table = np.column_stack(columns)
+        return np.pad(table, ((0, -len(table) % side), (0, 0))).reshape(-1, side, table.shape[1])
+
+    rows = blocks(x, (x * x).sum(1), np.ones(len(x)))
+    columns = np.ascontiguousarray(blocks(-2 * y, np.ones(len(y)), (y * y).sum(1)).mT)
+    loads = blocks(w, w[:, None] * y) if gradient else blocks(w)
+    shared = len(x) // side if np.array_equal(x, y[: len(x)]) else 0
+    out = np.zeros((torch.get_num_threads(), len(rows), side, loads.shape[2]))
+    _products(len(x) * len(y), rows, columns, loads, shared, tuple(profile), gradient, out)
+    return out.sum(0).reshape(-1, loads.shape[2])[: len(x)]
 
 
 @serial
@@ -153,3 +187,47 @@ def _radial_sum(
     for thread in numba.prange(threads):
         first, last = share(len(x) * x.shape[1], thread, threads)
         _rows(y, w, x, scale, profile, gradient, out, first, last)
+
+
+@serial
+def _block_row(
+    i: int,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    loads: np.ndarray,
+    shared: int,
+    profile: tuple[int, float, float],
+    gradient: bool,
+    out: np.ndarray,
+) -> None:
+    """The first `shared` blocks of x are those of y, so a block of pairs serves its mirror image too."""
+    side = rows.shape[1]
+    block, ones, part = np.empty((side, side)), np.ones(side * side), np.empty(loads.shape[1:])
+    for j in range(i if i < shared else 0, len(columns)):
+        np.dot(rows[i], columns[j], block)
+        _weigh(block.reshape(-1), ones, profile, gradient)
+        _accumulate(out[i].reshape(-1), np.dot(block, loads[j], part).reshape(-1))
+        if i < j < shared:
+            _accumulate(out[j].reshape(-1), np.dot(block.T, loads[i], part).reshape(-1))
+
+
+@serial
+def _accumulate(total: np.ndarray, part: np.ndarray) -> None:
+    for k in range(len(total)):
+        total[k] += part[k]
+
+
+@Loop
+def _products(
+    threads: int,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    loads: np.ndarray,
+    shared: int,
+    profile: tuple[int, float, float],
+    gradient: bool,
+    out: np.ndarray,
+) -> None:
+    for thread in numba.prange(threads):
+        for i in range(np.int64(thread), len(rows), threads):
+            _block_row(i, rows, columns, loads, shared, profile, gradient, out[thread])

@@ -11,7 +11,6 @@ class Race(NamedTuple):
     ours: tuple
     peers: dict
     target: float | None = None
-    warm: bool = True
 
 
 def measure(race, rounds=3):
@@ -22,7 +21,7 @@ def measure(race, rounds=3):
         for name, (call, units) in sides.items():
             began = time.perf_counter()
             call()
-            if turn or not race.warm:
+            if turn:
                 best[name] = min(best[name], (time.perf_counter() - began) / units)
             time.sleep(0.02)  # lets the last side's threads stop spinning
     return best

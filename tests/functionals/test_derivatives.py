@@ -42,6 +42,7 @@ FUNCTIONALS = {
     "ksd": f.KSD(sf.laws.Normal(1, 2)),
     "network": f.TwoLayerNetwork(DATA, DATA**2),
     "logistic network": f.TwoLayerNetwork(DATA, DATA > 0, "softplus", "logistic"),
+    "sigmoid network": f.TwoLayerNetwork(DATA, DATA, "sigmoid"),
     "own activation": f.TwoLayerNetwork(DATA, DATA, torch.sin, lambda a, y: (a - y).cosh().sum(-1)),
     "value only": Spread(),
     "value with a kernel": Pairs(),

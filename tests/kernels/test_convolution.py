@@ -118,6 +118,15 @@ def test_large_smooth_sums_take_the_grid(kernel, d, space, monkeypatch):
     matches_pairs(kernel, mu, mu.points, 1e-8)
 
 
+@pytest.mark.parametrize("kernel", [k.Gaussian([2] * 8 + [3]), k.InverseMultiquadric()])
+@pytest.mark.parametrize("outlier", [0, 1e9])
+def test_sums_in_high_dimension(kernel, outlier):
+    mu = cloud(0, 1300, 9, batch=(2,), weighted=True)
+    mu.points[:, :2, 0] += outlier
+    for x in (mu.points, mu.points[:, :900], mu.points[:, 400:]):
+        matches_pairs(kernel, mu, x, rows=1300)
+
+
 def test_a_kink_keeps_a_kernel_off_the_grid():
     class Tent(sf.StationaryKernel):
         def profile(self, difference):
