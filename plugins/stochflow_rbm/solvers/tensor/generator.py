@@ -9,6 +9,7 @@ Index 0 of every basis and every bond stands for the constant function. So the f
 empty, and gives way to "the mass is 1".
 """
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -85,7 +86,8 @@ class Block(NamedTuple):
 class Generator:
     """A in the time unit of the fastest coordinate, as blocks of one coordinate and their pairs.
 
-    `frames[j]` takes the coefficients of `sites[j]` to those of `bases[j]`.
+    `frames[j]` takes the coefficients of `sites[j]` to those of `bases[j]`. `stiffness` is the
+    square root of the ratio between the longest and the shortest relaxation time.
 
     At a corner, the density of a law that is no product vanishes or blows up, and a smooth trial
     function leaves a point source there. If the test functions were the ψ, that source would ring
@@ -101,6 +103,7 @@ class Generator:
         self.bases, self.frames, self.sites = bases, [], []
         rates = 1 / rbm.product_means
         self.stiffness = (deviations * rates).max() / (deviations * rates).min()
+        self.is_stiff = self.stiffness > 12
         for j, basis in enumerate(bases):
             tests = basis.lowered(1 + 1 / d)
             # This frame parts the fast functions from the slow ones.
@@ -116,11 +119,11 @@ class Generator:
             self.sites.append(Block(own, ports, span, grams, linear, Modes.of(own)))
         self.pushes = rbm.R * rbm.push_rates * rates[:, None]
 
-    def coupling(self, one: Block, other: Block) -> tuple[np.ndarray, np.ndarray]:
+    def coupling(self, one: Block, other: Block) -> Iterable[tuple[np.ndarray, np.ndarray]]:
         """The terms of A between two blocks, as few pairs of matrices as possible."""
         U, sizes, Vt = np.linalg.svd(one.span.T @ self.pairs @ other.span, full_matrices=False)
         kept = sizes > NEGLIGIBLE
-        return mix((U * sizes).T[kept], one.ports), mix(Vt[kept], other.ports)
+        return zip(mix((U * sizes).T[kept], one.ports), mix(Vt[kept], other.ports), strict=True)
 
     def apply(
         self, side: Block, j: int, x: np.ndarray, rest: list[int]

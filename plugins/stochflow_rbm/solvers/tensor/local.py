@@ -8,68 +8,81 @@ from stochflow_rbm.solvers.tensor.generator import Block, Generator
 
 ITERATIONS = 30
 
+Term = tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]
+"""A Kronecker product of matrices for the three axes of a core. None is the identity."""
+
 
 def improve(generator: Generator, left: Block, j: int, right: Block, x: np.ndarray) -> np.ndarray:
     """The core x `[left, function, right]` of coordinate j, with a smaller residual.
 
     The preconditioner inverts the three blocks' own generators, as if they were uncoupled.
     """
-    site, shape = generator.sites[j], x.shape
-    with_left, with_right = generator.coupling(left, site), generator.coupling(right, site)
-    across = generator.coupling(left, right)
-
-    def on_left(matrix: np.ndarray, v: np.ndarray) -> np.ndarray:
-        return (matrix @ v.reshape(shape[0], -1)).reshape(shape)
-
-    def on_right(matrix: np.ndarray, v: np.ndarray) -> np.ndarray:
-        return (v.reshape(-1, shape[2]) @ matrix.T).reshape(shape)
-
-    def apply(v: np.ndarray) -> np.ndarray:
-        y = site.generator @ v
-        y += on_left(left.generator, v)
-        y += on_right(right.generator, v)
-        for port, own in zip(*with_left, strict=True):
-            y += own @ on_left(port, v)
-        for port, own in zip(*with_right, strict=True):
-            y += own @ on_right(port, v)
-        for port, other in zip(*across, strict=True):
-            y += on_right(other, on_left(port, v))
-        y[0, 0, 0] = v[0, 0, 0]
-        return y
-
+    site = generator.sites[j]
+    terms: list[Term] = [
+        (left.generator, None, None),
+        (None, site.generator, None),
+        (None, None, right.generator),
+        *((a, b, None) for a, b in generator.coupling(left, site)),
+        *((None, b, c) for b, c in generator.coupling(site, right)),
+        *((a, None, c) for a, c in generator.coupling(left, right)),
+    ]
     a, b, c = left.modes, site.modes, right.modes
     rates = a.rates[:, None, None] + b.rates[:, None] + c.rates
     rates.flat[rates.argmax()] = 1  # the zero eigenvalue belongs to the mass
     # Residuals count in the dual of the energy norm, or the fast functions would drown the rest.
     size = np.sqrt(left.speeds[:, None, None] + site.speeds[:, None] + right.speeds)
     size[0, 0, 0] = 1
+    residual = -_sum(terms, x) / size
+    norm = np.linalg.norm(residual)
+    if norm == 0:
+        return x
+
+    # The correction needs two digits, which single precision gives unless the model is stiff.
+    dtype = np.float64 if generator.is_stiff else np.float32
+    rates, size, residual = (part.astype(dtype) for part in (rates, size, residual / norm))
+    *terms, inverse, vectors = (
+        tuple(matrix if matrix is None else matrix.astype(dtype) for matrix in term)  # type: ignore[misc]
+        for term in [*terms, (a.inverse, b.inverse, c.inverse), (a.vectors, b.vectors, c.vectors)]
+    )
 
     def precondition(v: np.ndarray) -> np.ndarray:
-        v = b.inverse @ on_right(c.inverse, on_left(a.inverse, v.reshape(shape) * size))
-        v = b.vectors @ on_right(c.vectors, on_left(a.vectors, v / rates))
-        v[0, 0, 0] = 0
+        v = _product(vectors, _product(inverse, v.reshape(x.shape) * size) / rates)
+        v[0, 0, 0] = 0  # the mass stays 1
         return v
 
-    residual = -apply(x) / size
-    residual[0, 0, 0] = 0
     # What is left of a fast coordinate's residual must be small beside the slowest one's terms.
-    reduction = 0.02 / np.sqrt(generator.stiffness)
-    step = _gmres(lambda v: (apply(precondition(v)) / size).ravel(), residual, reduction)
-    return x + precondition(step)
+    reduction = 0.025 / np.sqrt(generator.stiffness)
+    step = _gmres(lambda v: _sum(terms, precondition(v)) / size, residual, reduction)
+    return x + norm * precondition(step).astype(float)
+
+
+def _product(term: Term, x: np.ndarray) -> np.ndarray:
+    a, b, c = term
+    if a is not None:
+        x = (a @ x.reshape(len(x), -1)).reshape(x.shape)
+    if c is not None:
+        x = (x.reshape(-1, len(c)) @ c.T).reshape(x.shape)
+    return x if b is None else b @ x
+
+
+def _sum(terms: list[Term], x: np.ndarray) -> np.ndarray:
+    y = _product(terms[0], x)
+    for term in terms[1:]:
+        y += _product(term, x)
+    y[0, 0, 0] = 0  # the empty equation, free of rounding
+    return y
 
 
 def _gmres(
     operator: Callable[[np.ndarray], np.ndarray], b: np.ndarray, reduction: float
 ) -> np.ndarray:
-    """One cycle of GMRES from zero. SciPy's takes longer per step than the operator does."""
-    norm = np.linalg.norm(b)
-    if norm == 0:
-        return b
-    krylov, hessenberg = np.empty((ITERATIONS + 1, b.size)), np.zeros((ITERATIONS + 1, ITERATIONS))
+    """One cycle of GMRES for |b| = 1. SciPy's takes longer per step than the operator does."""
+    krylov = np.empty((ITERATIONS + 1, b.size), b.dtype)
+    hessenberg = np.zeros((ITERATIONS + 1, ITERATIONS))
     # The residual falls by the length of the Hessenberg matrix's left null vector.
-    krylov[0], null = b.ravel() / norm, np.eye(1, ITERATIONS + 1)[0]
+    krylov[0], null = b.ravel(), np.eye(1, ITERATIONS + 1)[0]
     for k in range(1, ITERATIONS + 1):
-        v = operator(krylov[k - 1])
+        v = operator(krylov[k - 1]).ravel()
         hessenberg[:k, k - 1] = overlaps = krylov[:k] @ v
         v -= overlaps @ krylov[:k]
         hessenberg[k, k - 1] = length = np.linalg.norm(v)
@@ -79,4 +92,4 @@ def _gmres(
         if np.linalg.norm(null) * reduction > 1:
             break
     weights = np.linalg.lstsq(hessenberg[: k + 1, :k], np.eye(1, k + 1)[0])[0]
-    return norm * weights @ krylov[:k]
+    return weights.astype(b.dtype) @ krylov[:k]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
 
 LEVELS = 8
-AFRESH, ONWARD = (0.2, 0.35, 0.5, 0.65, 0.8, 1.0, 1.0), (0.85, 1.0, 1.0)
+AFRESH, ONWARD = (0.2, 0.35, 0.5, 0.65, 0.8, 1.0, 1.0), (0.9, 1.0)
 """The rank of each sweep as a fraction of the level's, from the weight alone or from a fit."""
 
 
@@ -73,7 +73,7 @@ class Refinement:
             found: list[Fit] = []
             for count, style in enumerate(styles[: None if level == 1 else 2]):
                 began = time.thread_time()
-                if began + (1 if count else 2.2) * cost > self.deadline:
+                if began + (1 if count else 2) * cost > self.deadline:
                     break
                 fit = self._fit(style, level)
                 cost = time.thread_time() - began
@@ -103,7 +103,8 @@ class Refinement:
     def _fit(self, style: Style, level: int) -> Fit | None:
         """The best iterate of the sweeps at one level, or nothing if they diverge."""
         # A line needs fine bases sooner than high ranks, and a web the opposite.
-        d, (finer, wider) = len(self.order), (1.25, 1.3) if self.is_line else (1.16, 1.42)
+        d = len(self.order)
+        finer, wider = (1.25 if d < 25 else 1.19, 1.3) if self.is_line else (1.16, 1.42)
         size, rank = round(11 * finer**level), 14 * wider**level
         if size * rank > 4500 or d * size * rank**2 > 2e7:  # keeps the memory below 2 GB
             return None
@@ -115,7 +116,7 @@ class Refinement:
         generator = Generator(self.rbm, bases, probes)
 
         # A long line takes many sweeps to settle. In a stiff model, a fit in other bases misleads.
-        if self.best and self.best.style == style and d > 10 and generator.stiffness < 8:
+        if self.best and self.best.style == style and d > 10 and not generator.is_stiff:
             guess, ramp = self.best.transform.factors, ONWARD
         else:
             guess = [Factor(j, bases[j], bases[j].moments[:1, :, None]) for j in self.order]
@@ -126,12 +127,12 @@ class Refinement:
             for count, fraction in enumerate([*ramp, 1, 1], 1):
                 train.sweep(round(fraction * rank), max(4, round(fraction * rank / 3.5)), 1e-12)
                 late = time.thread_time() > self.deadline
-                if count >= len(ramp) - 1 or late:
+                if count >= len(ramp) or late:
                     latest = self._judged(train.transform(), style)
                     # Of two that are about as good, the later one has had more sweeps.
                     if latest.defect < (2 * best.defect if best else np.inf):
                         best = latest
-                    if late or (count >= len(ramp) and best and best.defect < self.best_defect):
+                    if late or (best and best.defect < 1.3 * self.best_defect):
                         break
         return best
 

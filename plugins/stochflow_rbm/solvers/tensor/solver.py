@@ -35,7 +35,7 @@ class Tensor(Solver):
     def share(self, rbm: "RBM") -> float:
         if not np.diag(rbm.Sigma).all():
             return 0
-        return 0.42 if structure.is_sparse(rbm) else 0.04
+        return 0.44 if structure.is_sparse(rbm) else 0.04
 
     def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> FittedLaw:
         _require(rbm)
@@ -93,9 +93,9 @@ def _law(rbm: "RBM", fits: list[Fit]) -> FittedLaw:
         "tensor",
         evidence,
         companions=[fit.transform for fit in others],
-        spread=[2.0, 0.3][: len(others)],
-        stretch=0.3 * change + 0.03 * best.defect + 1e-10,
-        tail_error=0.03 * best.defect,
+        spread=[2.4, 0.15][: len(others)],
+        stretch=0.25 * change + 0.003 * best.defect + 1e-10,
+        tail_error=0.035 * best.defect,
         tail_power=0.6,
     )
 

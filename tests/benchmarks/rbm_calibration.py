@@ -1,0 +1,77 @@
+"""How often the error bars of the RBM solvers cover the truth, and how wide they are.
+
+    python -m tests.benchmarks.rbm_calibration calibration|verification CACHE [METHOD]...
+
+The factors in the solvers' error bars were chosen on the first set and never on the second. The
+folder CACHE keeps the reference answers between runs.
+"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from stochflow import Estimate
+from stochflow.errors import StochflowError
+from tests.benchmarks.rbm_models import KINDS, Question, answers, generate, reference
+
+SEEDS = {"calibration": range(200), "verification": range(1000, 1200)}
+BUDGETS = {"auto": 2.0, "tensor": 1.0, "holomorphic": 1.0, "simulation": 0.5}
+
+
+def cached_reference(seed, cache):
+    """The model, its questions and their right answers."""
+    family, case = generate(seed)
+    path = Path(cache) / f"{seed}.npz"
+    if not path.exists():
+        questions, truth = reference(family, case)
+        arrays = {kind: [found.value, found.error] for kind, found in truth.items()}
+        for n, question in enumerate(questions):
+            arrays |= {f"{field}{n}": value for field, value in question._asdict().items()}
+        path.parent.mkdir(exist_ok=True)
+        np.savez(path, **arrays)
+    with np.load(path) as data:
+        questions = [Question(*(data[f"{field}{n}"] for field in Question._fields)) for n in (0, 1)]
+        return case.rbm, questions, {kind: Estimate(*data[kind]) for kind in KINDS}
+
+
+def solve(rbm, method, seed):
+    rtol = (1e-2, 1e-3, 1e-3)[seed % 3]
+    with warnings.catch_warnings(action="ignore"):
+        return rbm.stationary(method, rtol=rtol, budget=BUDGETS[method], seed=seed)
+
+
+def ratios(found, truth):
+    """Error over bar for each answer, and whether the reference is sharp enough to tell."""
+    distance = abs(found.value - truth.value)
+    return distance / (found.error + truth.error + 1e-300), truth.error < found.error / 10
+
+
+def main(which, cache, *methods):
+    print("method       kind        models  answers  sharp  covered  worst  median bar / error")
+    for method in methods or BUDGETS:
+        rows, solved = {kind: [] for kind in KINDS}, 0
+        for seed in SEEDS[which]:
+            rbm, questions, truth = cached_reference(seed, cache)
+            try:
+                found = answers(solve(rbm, method, seed), questions)
+            except StochflowError:
+                continue
+            solved += 1
+            for kind in KINDS:
+                rows[kind].append(np.array(ratios(found[kind], truth[kind])))
+                if (worst := rows[kind][-1][0].max()) > 1:
+                    print(f"{method}, model {seed}: a {kind} misses {worst:.2f}x", file=sys.stderr)
+        rows["all"] = [row for kind in KINDS for row in rows[kind]]
+        for kind, parts in rows.items():
+            ratio, sharp = np.hstack(parts)
+            print(
+                f"{method:13}{kind:12}{solved:6}{len(ratio):9}{sharp.sum():7.0f}"
+                f"{np.mean(ratio <= 1):9.2%}{ratio.max():7.2f}{1 / np.median(ratio[sharp > 0]):8.1f}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
