@@ -66,9 +66,10 @@ def main(which, cache, *methods):
         rows["all"] = [row for kind in KINDS for row in rows[kind]]
         for kind, parts in rows.items():
             ratio, sharp = np.hstack(parts)
+            width = 1 / np.median(ratio[sharp > 0])
             print(
                 f"{method:13}{kind:12}{solved:6}{len(ratio):9}{sharp.sum():7.0f}"
-                f"{np.mean(ratio <= 1):9.2%}{ratio.max():7.2f}{1 / np.median(ratio[sharp > 0]):8.1f}",
+                f"{np.mean(ratio <= 1):9.2%}{ratio.max():7.2f}{width:8.1f}",
                 flush=True,
             )
 

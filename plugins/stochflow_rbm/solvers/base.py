@@ -19,3 +19,11 @@ class Solver(ABC):
         Either way its error bars cover the truth. A solver that cannot treat the model raises
         a `StochflowError` that says why.
         """
+
+    def share(self, rbm: "RBM") -> float:
+        """The fraction of its budget that `auto` should give this solver. With 0 it stays out.
+
+        Larger shares go first. The built-ins ask for 0.4 to 0.8 where they are the best choice, and
+        for under 0.05 where they serve as a check.
+        """
+        return 0.0

@@ -15,6 +15,7 @@ from stochflow_rbm.laws.fitted import FittedLaw
 from stochflow_rbm.solvers.base import Solver
 from stochflow_rbm.solvers.holomorphic.network import RidgeTransform, Weights
 from stochflow_rbm.solvers.holomorphic.training import ROUNDING, misfit, train
+from stochflow_rbm.structure import is_sparse
 
 if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
@@ -42,6 +43,11 @@ class Holomorphic(Solver):
     """
 
     cold_start: bool = attrs.field(default=False, converter=lambda x: switch("cold_start", x))
+
+    def share(self, rbm: "RBM") -> float:
+        if not np.diag(rbm.Sigma).all():
+            return 0
+        return 0.025 if is_sparse(rbm) else 0.8
 
     def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> FittedLaw:
         for law in self.refinements(rbm, budget=budget, seed=seed):

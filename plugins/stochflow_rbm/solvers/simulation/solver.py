@@ -24,6 +24,9 @@ RELAXATIONS = 400
 class Simulation(Solver):
     """Simulates the process. It takes any stable model, also with Σ singular or Σ_jj = 0."""
 
+    def share(self, rbm: "RBM") -> float:
+        return 0.02
+
     def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> SampledLaw:
         if rbm.dimension > MAX_DIMENSION:
             raise InputError(

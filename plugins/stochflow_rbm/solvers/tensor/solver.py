@@ -35,7 +35,7 @@ class Tensor(Solver):
     def share(self, rbm: "RBM") -> float:
         if not np.diag(rbm.Sigma).all():
             return 0
-        return 0.44 if structure.is_sparse(rbm) else 0.04
+        return 0.43 if structure.is_sparse(rbm) else 0.04
 
     def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> FittedLaw:
         _require(rbm)
