@@ -13,14 +13,14 @@ seeds = st.integers(0, 2**31)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-def cloud(seed, n, d=1, scale=1.0, batch=(), weighted=False, space=sf.Euclidean()):  # noqa: B008
+def cloud(seed, n, d=1, scale=1.0, batch=(), weighted=False, space=sf.Euclidean()):
     rng = np.random.default_rng(seed)
     weights = rng.uniform(0.1, 1, (*batch, n)) if weighted else None
     return sf.Measure(scale * rng.standard_normal((*batch, n, d)), weights, space)
 
 
 @st.composite
-def measures(draw, d=1, space=sf.Euclidean()):  # noqa: B008
+def measures(draw, d=1, space=sf.Euclidean()):
     """Small measures with ties, unequal weights and empty atoms."""
     n = draw(st.integers(1, 6))
     coordinate = st.one_of(st.integers(-2, 2), st.floats(-3, 3, width=32))

@@ -110,6 +110,7 @@ def _kind_offering(name: str) -> str:
     if len(kinds) != 1:
         found = f"a {' and a '.join(sorted(kinds))}" if kinds else "no component"
         raise InputError(
-            f"{name!r} names {found}; check the spelling, or annotate the parameter with its base class"
+            f"{name!r} names {found}; check the spelling, or annotate the parameter with its "
+            "base class"
         )
     return kinds.pop()

@@ -31,7 +31,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app.command()(component("command", name))
         with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)  # type: ignore[misc,assignment]
+            warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)
             app(rest, prog_name=f"stochflow {name}")
     except StochflowError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -63,6 +63,7 @@ def assign(settings: dict[str, Any], key: str, value: Any) -> None:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{key!r} is not a dotted key such as dynamics.sigma") from error
     place: Any = settings
+    part: Any
     while True:
         ((part, nested),) = nested.items()
         if isinstance(place, list) and part.isdigit() and int(part) < len(place):

@@ -64,7 +64,8 @@ def _flat(table: Any, prefix: str) -> Iterator[tuple[str, list[Any]]]:
         yield prefix, table
     else:
         raise InputError(
-            f"sweep.{prefix} must be a list of values, as in [sweep] dt = [0.1, 0.01]; got {table!r}"
+            f"sweep.{prefix} must be a list of values, as in [sweep] dt = [0.1, 0.01]; got "
+            f"{table!r}"
         )
 
 

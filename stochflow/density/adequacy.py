@@ -17,8 +17,10 @@ TOLERANCE = 0.02
 def cut_off(scheme: Scheme, axis: int, side: int, when: str) -> InputError:
     """The error for mass beyond one end of the grid."""
     return InputError(
-        f"the grid cuts off mass beyond {scheme.grid.bounds[axis][side]:g} in coordinate {axis}{when}; widen "
-        "its bounds. If nothing confines the particles, add a prior or a Quadratic term, or use a Box"
+        f"the grid cuts off mass beyond {scheme.grid.bounds[axis][side]:g} in coordinate "
+        f"{axis}{when}; widen "
+        "its bounds. If nothing confines the particles, add a prior or a Quadratic term, or "
+        "use a Box"
     )
 
 
@@ -52,7 +54,8 @@ def require_fine(densities: Sequence[Density], solve: Callable[[Grid], Sequence[
             else f"a finer one moves its moments by {error:.0%}"
         )
         raise InputError(
-            f"the grid of {list(grid.cells)} cells is too coarse: {detail}; use more cells, or tighter bounds"
+            f"the grid of {list(grid.cells)} cells is too coarse: {detail}; use more cells, or "
+            "tighter bounds"
         )
 
 

@@ -60,13 +60,15 @@ def _require_steady_noise(scheme: Scheme, masses: np.ndarray) -> None:
     first, *later = (scheme.rates(t, masses) for t in (0.0, 0.618, 41.4, 1e6))
     if any(not np.array_equal(first.generator().data, rates.generator().data) for rates in later):
         raise InputError(
-            "this dynamics changes in time, so it has no stationary law; hold its schedules constant"
+            "this dynamics changes in time, so it has no stationary law; hold its schedules "
+            "constant"
         )
     if first.spread.max(axis=tuple(range(1, first.spread.ndim))).min() <= max(
         1e-149, 2e-14 * first.spread.max()
     ):
         raise InputError(
-            "a stationary density needs noise in every coordinate; give a positive sigma or temperature"
+            "a stationary density needs noise in every coordinate; give a positive sigma or "
+            "temperature"
         )
 
 
@@ -121,7 +123,8 @@ def _settle(scheme: Scheme, logs: np.ndarray, longest: float) -> np.ndarray:
         else:
             step /= 4
     raise InputError(
-        "no stationary law was found on this grid; give `initial`, or follow the law with density.evolve"
+        "no stationary law was found on this grid; give `initial`, or follow the law with "
+        "density.evolve"
     )
 
 
@@ -190,7 +193,8 @@ def _require_no_oscillation(scheme: Scheme, masses: np.ndarray) -> None:
     growth = (rate - 1 / values)[rest * abs(vectors[-1]) < 1e-4 * abs(values)].real
     if (growth > 1e-3 * rate).any():
         raise InputError(
-            f"the stationary law is unstable: oscillations grow at rate {growth.max():.3g}; follow the law with density.evolve"
+            f"the stationary law is unstable: oscillations grow at rate {growth.max():.3g}; "
+            "follow the law with density.evolve"
         )
 
 
@@ -207,6 +211,6 @@ def _require_no_well_outside(scheme: Scheme, density: Density) -> None:
         potential = dynamics.potential(
             0.0, Measure.unchecked(torch.cat([mu.points, beyond]), weights, mu.space)
         )
-        logs = (-potential / rates.spread.flat[0]).nan_to_num(-np.inf, neginf=-np.inf)  # type: ignore[operator]
+        logs = (-potential / rates.spread.flat[0]).nan_to_num(-np.inf, neginf=-np.inf)
         if logs.softmax(0)[mu.size :].sum() > LOST_MASS:
             raise cut_off(scheme, axis, side, "")

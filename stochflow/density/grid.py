@@ -17,7 +17,10 @@ MAX_CELLS = 2**22
 
 @attrs.frozen(init=False, slots=False)
 class Grid:
-    """`bounds` is a list of `(low, high)`, one per coordinate. `cells` is a count, or one per coordinate."""
+    """`bounds` is a list of `(low, high)`, one per coordinate.
+
+    `cells` is a count, or one per coordinate.
+    """
 
     bounds: tuple[tuple[float, float], ...]
     cells: tuple[int, ...]
@@ -28,14 +31,14 @@ class Grid:
             raise InputError(
                 f"a grid needs one or two pairs (low, high) with low < high, got {bounds!r}"
             )
-        counts = tuple(
-            whole("cells", n, least=4) for n in (cells if np.ndim(cells) else [cells] * len(ends))
-        )  # type: ignore[union-attr]
+        given = [cells] * len(ends) if np.ndim(cells) == 0 else np.asarray(cells).tolist()
+        counts = tuple(whole("cells", n, least=4) for n in given)
         if len(counts) != len(ends) or math.prod(counts) > MAX_CELLS:
             raise InputError(
-                f"a grid needs one count per coordinate, and at most {MAX_CELLS} cells; got {cells!r}"
+                f"a grid needs one count per coordinate, and at most {MAX_CELLS} cells; got "
+                f"{cells!r}"
             )
-        self.__attrs_init__(tuple(map(tuple, ends.tolist())), counts)  # type: ignore[attr-defined]
+        self.__attrs_init__(tuple(map(tuple, ends.tolist())), counts)
 
     @property
     def dimension(self) -> int:
@@ -82,7 +85,8 @@ class Grid:
             case Torus(period):
                 if (abs(np.diff(ends) - period) > slack).any():
                     raise InputError(
-                        f"on {space} the grid must span one period, as (0, {period!r}) does; got {self.bounds}"
+                        f"on {space} the grid must span one period, as (0, {period!r}) does; "
+                        f"got {self.bounds}"
                     )
                 return np.zeros_like(ends, bool)
             case Box():

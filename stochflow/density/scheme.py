@@ -34,7 +34,8 @@ class Scheme:
         )
         if dynamics.dimension not in (None, grid.dimension):
             raise InputError(
-                f"the dynamics has {dynamics.dimension} coordinates, but the grid has {grid.dimension}"
+                f"the dynamics has {dynamics.dimension} coordinates, but the grid has "
+                f"{grid.dimension}"
             )
         point = grid.measure(np.ones(1), dynamics.space).with_points(grid.points[:1])
         if dynamics.lift(point, Noise(0, point.points)).dimension != grid.dimension:
@@ -56,7 +57,8 @@ class Scheme:
             )
         if potential is None and field.shape != mu.points.shape:
             raise InputError(
-                f"the drift must have the points' shape {list(mu.points.shape)}, got {list(field.shape)}"
+                f"the drift must have the points' shape {list(mu.points.shape)}, got "
+                f"{list(field.shape)}"
             )
         # With no noise, the scheme becomes upwinding.
         spread = np.maximum(spread, max(1e-14 * spread.max(), 1e-150))
@@ -88,7 +90,8 @@ class Scheme:
             and (abs((matrix[:, 0] * matrix[:, 1]).sum(-1)) > 1e-12 * diagonal.sum(-1)).any()
         ):
             raise InputError(
-                "the grid scheme cannot represent noise that is correlated between coordinates; run particles instead"
+                "the grid scheme cannot represent noise that is correlated between "
+                "coordinates; run particles instead"
             )
         return diagonal / 2
 

@@ -51,7 +51,10 @@ def table(nu: Measure | Law) -> Table:
 
 
 def quantiles(nu: Measure | Law) -> Quantiles:
-    """The quantile function in tensors. A law's is the best line on pieces that shrink in the tails."""
+    """The quantile function in tensors.
+
+    A law's is the best line on pieces that shrink in the tails.
+    """
     if isinstance(nu, Measure):
         x, order = nu.points[:, 0].double().sort()
         levels = nu.weights.double()[order].cumsum(0)

@@ -48,7 +48,10 @@ def _transport(mu: Measure, nu: Measure, epsilon: float, p: float) -> Tensor:
 def _potentials(
     cost: Tensor, a: Tensor, b: Tensor, target: float, symmetric: bool
 ) -> tuple[Tensor, Tensor]:
-    """Cool ε down to the target. Each round rebuilds the kernel in logarithms, so none underflows."""
+    """Cool ε down to the target.
+
+    Each round rebuilds the kernel in logarithms, so none underflows.
+    """
     epsilon, g = max(target, cost.max().item() / 50), torch.zeros_like(b)
     values: list[float] = []
     for _ in range(_ROUNDS):
@@ -73,5 +76,6 @@ def _potentials(
                 return f, g
         epsilon = max(target, epsilon / 3)
     raise InputError(
-        f"Sinkhorn's iteration did not converge at regularisation {target:g}; raise it, or use wasserstein"
+        f"Sinkhorn's iteration did not converge at regularisation {target:g}; raise it, or use "
+        "wasserstein"
     )

@@ -51,14 +51,15 @@ def sliced_wasserstein(
     directions = Normal(torch.zeros(mu.dimension)).sample(whole("projections", projections), seed)
     directions = torch.nn.functional.normalize(directions, dim=-1)[..., None]
 
-    def sliced(*measures: Measure) -> Tensor | float:
-        costs = (
-            _line_cost(*(m.with_points(m.points @ e.to(m.points)) for m in measures), p)  # type: ignore[call-arg]
-            for e in directions
-        )
+    def sliced(a: Measure, b: Measure) -> Tensor | float:
+        costs = (_line_cost(_projected(a, e), _projected(b, e), p) for e in directions)
         return _root(sum(costs) / len(directions), p)
 
     return each_replica(sliced, mu, nu)
+
+
+def _projected(mu: Measure, direction: Tensor) -> Measure:
+    return mu.with_points(mu.points @ direction.to(mu.points))
 
 
 def _root(cost: Tensor | float, p: float) -> Tensor | float:
@@ -144,7 +145,8 @@ def ground_cost(mu: Measure, nu: Measure, p: float) -> Tensor:
     """‖x − y‖^p for all pairs, from differences, so that nothing cancels far from the origin."""
     if mu.size * nu.size > MAX_PAIRS:
         raise InputError(
-            f"transport between {mu.size} and {nu.size} points is over the limit of {MAX_PAIRS:.0e} "
+            f"transport between {mu.size} and {nu.size} points is over the limit of "
+            f"{MAX_PAIRS:.0e} "
             "pairs; use sliced_wasserstein, or fewer points"
         )
     x, y = mu.points.double(), nu.points.to(mu.points.device).double()

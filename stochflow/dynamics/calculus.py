@@ -25,7 +25,7 @@ def agree(a: Tensor, b: Tensor) -> bool:
 
 
 def full_diffusion(dynamics: Dynamics, t: float, mu: Measure) -> Tensor:
-    """The diffusion with one entry per particle: `[..., N, d]`, or `[..., N, d, m]` for a matrix."""
+    """The diffusion of each particle: `[..., N, d]`, or `[..., N, d, m]` for a matrix."""
     if dynamics.noise == "matrix":
         return dynamics.diffusion_matrix(t, mu)
     x = mu.points

@@ -50,9 +50,9 @@ class SDE(Dynamics):
         noise: str = "diagonal",
         calculus: str = "ito",
         *,
-        space: Space = Euclidean(),  # noqa: B008
+        space: Space = Euclidean(),
     ) -> None:
-        SDE.__attrs_init__(  # type: ignore[attr-defined]
+        SDE.__attrs_init__(
             self,
             _coefficient("drift", drift),
             _coefficient("diffusion", diffusion),

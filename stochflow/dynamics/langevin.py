@@ -43,11 +43,11 @@ class MeanFieldLangevin(Dynamics):
         *,
         temperature: ScheduleLike | None = None,
         prior: LawLike | None = None,
-        space: Space = Euclidean(),  # noqa: B008
+        space: Space = Euclidean(),
     ) -> None:
         if (sigma is None) == (temperature is None):
             raise InputError("give exactly one of sigma and temperature (temperature = sigma² / 2)")
-        self.__attrs_init__(  # type: ignore[attr-defined]
+        self.__attrs_init__(
             of_type("functional", functional, base=Functional),
             None if sigma is None else as_schedule("sigma", sigma),
             None if temperature is None else as_schedule("temperature", temperature),
@@ -121,13 +121,13 @@ class Underdamped(Dynamics):
         temperature: ScheduleLike,
         *,
         prior: LawLike | None = None,
-        space: Space = Euclidean(),  # noqa: B008
+        space: Space = Euclidean(),
     ) -> None:
         positive("friction", friction := parameter("friction", friction), or_zero=True)
         overdamped = MeanFieldLangevin(
             functional, temperature=temperature, prior=prior, space=space
         )
-        self.__attrs_init__(overdamped, friction)  # type: ignore[attr-defined]
+        self.__attrs_init__(overdamped, friction)
 
     @property
     def space(self) -> Space:  # type: ignore[override]
@@ -177,6 +177,7 @@ def overdamped(dynamics: Dynamics, user: str) -> MeanFieldLangevin:
     found = dynamics.overdamped if isinstance(dynamics, Underdamped) else dynamics
     if not isinstance(found, MeanFieldLangevin):
         raise InputError(
-            f"{user} needs a MeanFieldLangevin or Underdamped dynamics, not {type(dynamics).__name__}"
+            f"{user} needs a MeanFieldLangevin or Underdamped dynamics, not "
+            f"{type(dynamics).__name__}"
         )
     return found

@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 
+from stochflow.density import Density
 from stochflow.errors import InputError
 from stochflow.experiment.curves import MAX_ROWS, caption
 from stochflow.experiment.result import Result
@@ -51,6 +52,7 @@ def final_clouds(result: Result, density: Law | None) -> Figure:
         *axes.flat[0].get_legend_handles_labels(),
         loc="outside lower center",
         ncols=2,
+        markerscale=1.5,
         frameon=False,
     )
     return figure
@@ -109,7 +111,8 @@ def _cloud(
         shown = slice(None, None, 1 + len(x) // _DOTS)
         sizes = np.clip(1500 / len(x[shown]), 1.0, 14) * weights[shown] * len(x)
         ax.scatter(
-            *x[shown, :2].T,
+            x[shown, 0],
+            x[shown, 1],
             s=sizes,
             color=COLORS[0],
             alpha=0.7,
@@ -126,9 +129,13 @@ def _cloud(
 def _density(ax: Axes, law: Law, limits: np.ndarray, dimension: int) -> None:
     if law.dimension != dimension or dimension > 2:
         raise InputError(
-            f"a density in {law.dimension} dimensions cannot be drawn behind particles in {dimension}"
+            f"a density in {law.dimension} dimensions cannot be drawn behind particles in "
+            f"{dimension}"
         )
-    mesh = np.meshgrid(*(np.linspace(*ends, 200) for ends in limits))
+    lines = [np.linspace(low, high, 200) for low, high in limits]
+    if isinstance(law, Density) and not law.space.period:
+        lines = law.grid.centres  # between them it would look like a staircase
+    mesh = np.meshgrid(*lines)
     heights = law.log_density(torch.from_numpy(np.stack(mesh, -1))).exp().numpy(force=True)
     if dimension == 1:
         ax.plot(*mesh, heights, color="black", linewidth=1, label="density")
@@ -140,7 +147,13 @@ def _atoms(ax: Axes, atoms: np.ndarray) -> None:
     if atoms.shape[1] > 1:
         size = np.clip(2000 / len(atoms), 3, 50)
         ax.scatter(
-            *atoms[:, :2].T, s=size, marker="x", color=COLORS[1], linewidths=1, label="target"
+            atoms[:, 0],
+            atoms[:, 1],
+            s=size,
+            marker="x",
+            color=COLORS[1],
+            linewidths=1,
+            label="target",
         )
     elif len(atoms) > 50:
         ax.stairs(*np.histogram(atoms[:, 0], 40, density=True), color="black", label="target")

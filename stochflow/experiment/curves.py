@@ -16,7 +16,8 @@ from stochflow.experiment.stacking import grid
 from stochflow.figures import Figure, literal, palette, panels
 
 MAX_ROWS, _MAX_LINES = 24, 12
-_EXACT, _FLOOR = {"linestyle": (0, (4, 2)), "linewidth": 1.0}, {"linestyle": ":", "linewidth": 1.2}
+_EXACT: dict[str, Any] = {"linestyle": (0, (4, 2)), "linewidth": 1.0}
+_FLOOR: dict[str, Any] = {"linestyle": ":", "linewidth": 1.2}
 
 
 def caption(point: dict[str, Any]) -> str:
@@ -46,7 +47,8 @@ def curves(result: Result, names: Sequence[str]) -> Figure:
     rows = list(grid(dict(outer)))
     if len(rows) > MAX_ROWS:
         raise InputError(
-            f"this sweep needs {len(rows)} rows of panels; plot a part, as in result.sel(...).plot()"
+            f"this sweep needs {len(rows)} rows of panels; plot a part, as in "
+            "result.sel(...).plot()"
         )
     cells = [(row, name) for row in rows for name in names]
     columns = (
@@ -55,7 +57,7 @@ def curves(result: Result, names: Sequence[str]) -> Figure:
         else math.ceil(len(cells) / math.ceil(len(cells) / 3))
     )
     figure, axes = panels(math.ceil(len(cells) / columns), columns)
-    colors, keys = palette(len(inner[1])), {}
+    colors, keys = palette(len(inner[1])), dict[str, Line2D]()
     for ax, (row, name) in zip(axes.flat, cells, strict=False):
         drawn = []
         for label, color in zip(inner[1], colors, strict=True):
@@ -131,7 +133,10 @@ def _draw(ax: Axes, run: Result, name: str, color: Any, keys: dict[str, Line2D])
 
 
 def _scale(ax: Axes, drawn: list[np.ndarray]) -> None:
-    """A logarithmic axis for positive values that span decades. It follows the data, not the bands."""
+    """A logarithmic axis for positive values that span decades.
+
+    It follows the data, not the bands.
+    """
     values = np.concatenate([[], *drawn])
     values = values[np.isfinite(values)]
     above = values[values > 0]

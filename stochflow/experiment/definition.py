@@ -107,7 +107,7 @@ class Experiment:
         except InputError as error:
             raise InputError(f"initial does not fit dimension={dimension}: {error}") from None
         particles, replicas = _counts(law, isinstance(initial, Measure), particles, replicas)
-        self.__attrs_init__(  # type: ignore[attr-defined]
+        self.__attrs_init__(
             dynamics,
             law,
             dt := positive("dt", dt),
@@ -202,7 +202,8 @@ class Experiment:
     def __repr__(self) -> str:
         replicas = f"{self.replicas} replicas of " if self.replicas else ""
         return (
-            f"Experiment({replicas}{self.particles} particles, d={self.dimension}, {self.steps} steps of {self.dt:g}\n"
+            f"Experiment({replicas}{self.particles} particles, d={self.dimension}, "
+            f"{self.steps} steps of {self.dt:g}\n"
             f"  dynamics: {self.dynamics!r:.300}\n  integrator: {self.integrator!r}\n"
             f"  metrics: {', '.join(self.metrics) or 'none'})"
         )

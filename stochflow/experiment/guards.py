@@ -37,8 +37,10 @@ class Guard:
         if self.dt <= safe:
             return None
         return (
-            f"dt = {self.dt:g} is too large for {type(self.integrator).__name__} to be stable and right; "
-            f"use dt = {safe / 8:.1g} or less. To study the discrete algorithm itself, set check_step=False"
+            f"dt = {self.dt:g} is too large for {type(self.integrator).__name__} to be stable "
+            "and right; "
+            f"use dt = {safe / 8:.1g} or less. To study the discrete algorithm itself, set "
+            "check_step=False"
         )
 
     def _rounded_away(self, state: State, t: float) -> str | None:
@@ -58,4 +60,7 @@ class Guard:
         rate = stiffness(lambda m: self.dynamics.drift(t, m), mu, 0.0) * self.dt
         if (lost * min(self.steps, 1 / rate) > 1e-4 * size).float().mean(-2).max() < 0.1:
             return None
-        return f"the steps are lost to rounding in dtype {x.dtype}; use float64, a larger dt, or centre the coordinates"
+        return (
+            f"the steps are lost to rounding in dtype {x.dtype}; use float64, a larger dt, or "
+            "centre the coordinates"
+        )

@@ -25,7 +25,8 @@ def require_memory(needed: float, device: torch.device, remedy: str) -> None:
     )
     if needed > free:
         raise InputError(
-            f"this run needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB are free; {remedy}"
+            f"this run needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
+            f"are free; {remedy}"
         )
 
 
@@ -41,7 +42,8 @@ def check_dynamics(dynamics: Dynamics, mu: Measure) -> None:
             else type(drift).__name__
         )
         raise InputError(
-            f"the drift must be a {x.dtype} tensor of the points' shape {list(x.shape)}, got {found}"
+            f"the drift must be a {x.dtype} tensor of the points' shape {list(x.shape)}, got "
+            f"{found}"
         )
     sigma = _checked_diffusion(dynamics, mu)
     if x._version:

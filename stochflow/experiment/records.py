@@ -43,7 +43,8 @@ def valid_metrics(metrics: Any) -> dict[str, MetricLike]:
     for name, metric in metrics.items():
         if not callable(metric) or isinstance(metric, type):
             raise InputError(
-                f"the metric {name!r} must be a function or an instance such as sf.metrics.Mean(), got {metric!r:.80}"
+                f"the metric {name!r} must be a function or an instance such as "
+                f"sf.metrics.Mean(), got {metric!r:.80}"
             )
     return {valid_name("metric", name): metric for name, metric in metrics.items()}
 
@@ -57,8 +58,10 @@ def evaluate(name: str, metric: MetricLike, snapshot: Snapshot) -> Tensor:
         value = torch.tensor(np.asarray(value, float))
     if value.is_complex() or value.shape[: len(batch)] != batch:
         raise InputError(
-            f"the metric {name!r} must return real values with a leading axis {list(batch)} for the "
-            f"replicas, got {value.dtype} of shape {list(value.shape)}; reduce over the last axes only"
+            f"the metric {name!r} must return real values with a leading axis {list(batch)} "
+            "for the "
+            f"replicas, got {value.dtype} of shape {list(value.shape)}; reduce over the last "
+            "axes only"
         )
     return value
 

@@ -111,7 +111,8 @@ class Result:
                 or np.isnan(self.variables["final__points"][1]).any()
             ):
                 raise InputError(
-                    "the runs differ in size or have failed; pick one, as in result.sel(name=value).final"
+                    "the runs differ in size or have failed; pick one, as in "
+                    "result.sel(name=value).final"
                 )
             points, weights = (
                 torch.tensor(self.variables[f"final__{part}"][1]) for part in ("points", "weights")
@@ -139,7 +140,7 @@ class Result:
         return ((point, self.sel(point)) for point in grid(self.axes))
 
     def average(self, name: str, burn_in: float | None = None) -> "Average":
-        """A metric's mean over replicas and the times from `burn_in` on, by default the last half."""
+        """A metric's mean over replicas and times from `burn_in` on: the last half by default."""
         from stochflow.experiment.statistics import time_average
 
         self._require_single("average")
@@ -171,7 +172,10 @@ class Result:
         return film(self[name], densities)
 
     def save(self, path: files.PathLike, *, overwrite: bool = False) -> None:
-        """Write a netCDF file. If `path` exists, the result goes beside it, and an error says where."""
+        """Write a netCDF file.
+
+        If `path` exists, the result goes beside it, and an error says where.
+        """
         path = Path(path)
         taken = path.is_file() and not overwrite
         place = files.unused(path.with_suffix(""), path.suffix) if taken else path
@@ -180,7 +184,8 @@ class Result:
         )
         if taken:
             raise InputError(
-                f"{path} exists, so this result was saved as {place}; pass overwrite=True to replace a file"
+                f"{path} exists, so this result was saved as {place}; pass overwrite=True to "
+                "replace a file"
             )
 
     def _require_single(self, method: str) -> None:

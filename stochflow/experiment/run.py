@@ -102,9 +102,9 @@ class Run:
             with progress_bar(self.experiment.steps, "step", progress, self.position[0]) as bar:
                 status = self._loop(bar, store)
         except BaseException as error:
-            error.result = assemble(self, f"stopped by {type(error).__name__}")  # type: ignore[attr-defined]
+            vars(error)["result"] = partial = assemble(self, f"stopped by {type(error).__name__}")
             if store:
-                store.write(self, error.result)  # type: ignore[attr-defined]
+                store.write(self, partial)
             raise
         result = assemble(self, status)
         if store:
@@ -165,7 +165,8 @@ class Run:
                 return
             if not all_finite(state.measure.points):
                 raise RunError(
-                    f"particles became infinite or NaN at step {step} (t = {self.experiment.time(step):g}); "
+                    f"particles became infinite or NaN at step {step} (t = "
+                    f"{self.experiment.time(step):g}); "
                     "lower dt or use integrators.Tamed(), and check that the coefficients exist "
                     "wherever the particles go"
                 )

@@ -138,7 +138,7 @@ def _extract(result: Result, index: tuple[int, ...]) -> Result:
         if name in ("time", "replica"):
             values = clock if name == "time" else padded[: sizes[0]]
         else:
-            values = padded[(*index, ...)][_place(axes[len(index) :], own, sizes, times, clock)]
+            values = np.asarray(padded[index])[_place(axes[len(index) :], own, sizes, times, clock)]
         variables[name] = (tuple(own), np.asarray(values, dtype))
     return Result(variables, provenance)
 

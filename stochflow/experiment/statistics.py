@@ -1,6 +1,5 @@
 """Numbers with error bars from a metric's records: time averages and rates of decay."""
 
-import attrs
 import numpy as np
 import xarray as xr
 from scipy import stats
@@ -11,15 +10,14 @@ from stochflow.transforms import Estimate
 _LEAST_SAMPLES, _LEVEL = 20, 0.999
 
 
-@attrs.frozen(eq=False, init=False, repr=False)
 class Average(Estimate):
     """An estimate of a mean. `error` covers its sampling error in over 99% of cases."""
 
     standard_error: np.ndarray
 
     def __init__(self, value: np.ndarray, standard_error: np.ndarray, freedom: np.ndarray) -> None:
-        error = np.asarray(standard_error * stats.t.ppf(_LEVEL, freedom))
-        self.__attrs_init__(np.asarray(value), error, np.asarray(standard_error))  # type: ignore[attr-defined]
+        super().__init__(value, standard_error * stats.t.ppf(_LEVEL, freedom))
+        vars(self)["standard_error"] = np.asarray(standard_error)
 
 
 def _by_replica(records: xr.DataArray) -> np.ndarray:
@@ -34,7 +32,8 @@ def time_average(records: xr.DataArray, burn_in: float | None) -> Average:
     replicas, n = x.shape[:2]
     if n * replicas < 4 or not np.isfinite(x).all():
         raise InputError(
-            f"{records.name!r} needs finite records from t = {start:g} on; the run ends at t = {end:g}"
+            f"{records.name!r} needs finite records from t = {start:g} on; the run ends at t = "
+            f"{end:g}"
         )
     mean = x.mean((0, 1))
     if replicas >= 8:
@@ -48,8 +47,10 @@ def time_average(records: xr.DataArray, burn_in: float | None) -> Average:
     samples = np.where(moving, covariance[0] / np.where(moving, variance, 1), n * replicas)
     if (moving & (samples < _LEAST_SAMPLES)).any():
         raise InputError(
-            f"the records of {records.name!r} from t = {start:g} on are worth only {samples[moving].min():.0f} "
-            "independent samples, too few for an error bar; run longer, raise burn_in, or use 8 replicas"
+            f"the records of {records.name!r} from t = {start:g} on are worth only "
+            f"{samples[moving].min():.0f} "
+            "independent samples, too few for an error bar; run longer, raise burn_in, or use "
+            "8 replicas"
         )
     return Average(mean, np.sqrt(variance), samples / 4)
 

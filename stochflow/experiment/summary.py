@@ -14,13 +14,13 @@ def summary(result: Result, limit: int | None = 30) -> str:
     for k, (point, run) in enumerate(result.points()):
         if k == limit:
             break
-        time = run.variables["time"][1][-1:] if "time" in run.variables else []
+        times = run.variables["time"][1] if "time" in run.variables else np.empty(0)
         note = run.provenance.get("error", run.status)
-        cells = [_last(run, name) if name in run and len(time) else "" for name in result]
+        cells = [_last(run, name) if name in run and times.size else "" for name in result]
         rows.append(
             [
                 *point.values(),
-                *(f"{t:g}" for t in (time if len(time) else [np.nan])),
+                f"{times[-1]:g}" if times.size else "",
                 *cells,
                 run.seed,
                 note,

@@ -106,12 +106,12 @@ def sweep_axes(
                 finished[k] = outcome
                 bar.update()
     except BaseException as error:
-        error.result = _gather(labels, outcomes, tasks, finished, error)  # type: ignore[attr-defined]
+        vars(error)["result"] = _gather(labels, outcomes, tasks, finished, error)
         raise
     result = _gather(labels, outcomes, tasks, finished, None)
     errors = [next((o for o in parts if isinstance(o, BaseException)), None) for parts in outcomes]
     if errors[0] is not None and all(errors):
-        errors[0].result = result  # type: ignore[attr-defined]
+        vars(errors[0])["result"] = result
         raise errors[0]
     if any(errors):
         lines = (f"\n  {point}: {message}" for point, message in result.failures[:10])
@@ -128,7 +128,7 @@ def _labelled(name: str, given: Any) -> dict[Any, Any]:
     if not keys:
         raise InputError(f"the axis {name!r} has no values")
     if all(
-        isinstance(key, numbers.Real) and not isinstance(key, bool) and abs(key) < 2**63
+        isinstance(key, numbers.Real) and not isinstance(key, bool) and abs(float(key)) < 2**63
         for key in keys
     ):
         if len(set(keys)) < len(keys):

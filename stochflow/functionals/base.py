@@ -83,13 +83,14 @@ class Functional(Derived):
         if isinstance(value, Tensor) and value.shape != mu.batch:
             raise InputError(
                 f"{type(self).__name__}.value must return one number per replica, shape "
-                f"{list(mu.batch)}, but it returned shape {list(value.shape)}; reduce over the last "
+                f"{list(mu.batch)}, but it returned shape {list(value.shape)}; reduce over the "
+                "last "
                 "axes only, with mu.integrate(...) or .sum(-1), never with a bare .sum() or .mean()"
             )
         return value
 
     def _require_weighted(self, mu: Measure, with_empty_atoms: Tensor) -> None:
-        """An atom of weight zero must change nothing, or derivatives in the weights mean nothing."""
+        """An empty atom must change nothing, or derivatives in the weights mean nothing."""
         with torch.no_grad():
             value, slack = self.value(mu), torch.finfo(mu.points.dtype).eps ** 0.5
             gap = (with_empty_atoms - value).abs()
@@ -99,7 +100,8 @@ class Functional(Derived):
             nearby = self.value(mu.moved(1.1 * mu.points + 0.1))
         if (gap > slack * (value.abs() + nearby.abs())).any():
             raise InputError(
-                f"{type(self).__name__}.value ignores the weights, so it has no first variation and "
+                f"{type(self).__name__}.value ignores the weights, so it has no first "
+                "variation and "
                 "suits only equally weighted particles; average with mu.integrate(...), not .mean()"
             )
 

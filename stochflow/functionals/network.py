@@ -82,7 +82,7 @@ class TwoLayerNetwork(Functional):
         if loss == "logistic" and not ((y == -1) | ((y >= 0) & (y <= 1))).all():
             raise InputError("the logistic loss needs labels 0 and 1, or −1 and 1")
         size = batch_size if batch_size is None else whole("batch_size", batch_size)
-        self.__attrs_init__(z, y, activation, loss, size)  # type: ignore[attr-defined]
+        self.__attrs_init__(z, y, activation, loss, size)
 
     @property
     def dimension(self) -> int:
@@ -141,13 +141,14 @@ class TwoLayerNetwork(Functional):
         batch = object.__new__(type(self))
         batch.__attrs_init__(
             self.inputs[index], self.targets[index], self.activation, self.loss, None
-        )  # type: ignore[attr-defined]
+        )
         return batch
 
     def _layers(self, x: Tensor) -> tuple[Tensor, Tensor]:
         if x.shape[-1] != self.dimension:
             raise InputError(
-                f"a neuron of this network has {self.dimension} coordinates, but the particles have "
+                f"a neuron of this network has {self.dimension} coordinates, but the particles "
+                "have "
                 f"{x.shape[-1]}; pass dimension=network.dimension to the experiment"
             )
         k = self.targets.shape[-1]

@@ -47,7 +47,7 @@ class MMD(Functional):
     """½ MMD²(μ, target) = ½ ∬ k d(μ − target) d(μ − target). The target is points."""
 
     kernel: Kernel = checked(of_type, base=Kernel)
-    target: Law = attrs.field(converter=lambda given: Atoms(as_measure(given, "the target of MMD")))
+    target: Law = checked(lambda _, given: Atoms(as_measure(given, "the target of MMD")))
 
     def _target(self, mu: Measure) -> Measure:
         return as_measure(adopt(self.target, mu.space, mu.dimension), "target")

@@ -35,7 +35,8 @@ class Potential(Functional):
         values = self.f(x)
         if not isinstance(values, Tensor):
             raise InputError(
-                f"a potential must return a tensor, got {type(values).__name__}; write it with torch"
+                f"a potential must return a tensor, got {type(values).__name__}; write it with "
+                "torch"
             )
         if values.shape == x.shape[:-1]:
             return values
@@ -70,7 +71,7 @@ class Quadratic(Functional):
 
 @attrs.frozen(eq=False)
 class Moments(Functional):
-    """outer(∫ features dμ), for features: `[..., d]` → `[..., F]` and outer: `[..., F]` → `[...]`."""
+    """outer(∫ features dμ), where `[..., d]` → features → `[..., F]` → outer → `[...]`."""
 
     features: Callable[[Tensor], Tensor] = checked(function)
     outer: Callable[[Tensor], Tensor] = checked(function)

@@ -17,7 +17,8 @@ from stochflow.numerics.noise import Noise
 def _underdamped(dynamics: Dynamics) -> Underdamped:
     if not isinstance(dynamics, Underdamped) or type(dynamics).drift is not Underdamped.drift:
         raise InputError(
-            f"BAOAB needs a dynamics.Underdamped, not {type(dynamics).__name__}; use EulerMaruyama()"
+            f"BAOAB needs a dynamics.Underdamped, not {type(dynamics).__name__}; use "
+            "EulerMaruyama()"
         )
     return dynamics
 

@@ -12,7 +12,7 @@ from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
 
 NEAR_LIMIT = 1.4
-"""An explicit step is unstable from dt·λ = 2, and at 1.4 Euler's variance is 3.3 times too large."""
+"""An explicit step is unstable from dt·λ = 2. At 1.4, Euler's variance is 3.3 times too large."""
 
 
 @attrs.define(eq=False)

@@ -160,7 +160,7 @@ class _Adjoint(torch.autograd.Function):
         return out.clone()
 
     @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         (y, w, x), convolve = ctx.saved_tensors, ctx.kernel._sum
         sources, targets = (
             Measure.unchecked(y, w, ctx.space),

@@ -55,7 +55,7 @@ class Cosine(FeatureKernel):
         return (2 * len(self.coefficients) - 1) ** x.shape[-1]
 
     def _amplitudes(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Each wave's amplitude, and what is left of its coefficient: a sign, unless it is fitted."""
+        """Each wave's amplitude, and the rest of its coefficient: a sign, unless it is fitted."""
         c = self.coefficients.to(x)
         c = torch.cat([c, c[1:]])
         return (torch.ones_like(c), c) if c.requires_grad else (c.abs().sqrt(), c.sign())

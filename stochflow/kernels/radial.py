@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from typing import ClassVar
 
 import attrs
 import numpy as np
@@ -23,7 +22,7 @@ from stochflow.numerics.scan import SCANNABLE, scan_sum
 class Radial(StationaryKernel):
     """A function of r = ‖(x − y) / lengthscale‖ that the compiled loops know."""
 
-    definite: ClassVar[bool] = True  # type: ignore[misc]
+    definite = True
 
     lengthscale: Number = checked(parameter, 1.0, positive=True, per_coordinate=True)
 
@@ -117,7 +116,7 @@ class InverseMultiquadric(Radial):
 class Energy(Radial):
     """−r, whose squared MMD is the energy distance. It is definite only on differences of laws."""
 
-    definite: ClassVar[bool] = False
+    definite = False
 
     def _of_square(self, r2: Tensor) -> Tensor:
         return -safe_sqrt(r2)

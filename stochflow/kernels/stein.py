@@ -31,7 +31,8 @@ class Stein(Kernel):
         centre = autodiff.gradient(lambda z: self.kernel(z, x), x).nan_to_num()
         if (near - centre).abs().max() > 0.5 * (far - centre).abs().max() + 1e-12:
             raise InputError(
-                f"a Stein discrepancy needs a smooth kernel, and {self.kernel!r} has a kink at zero; "
+                f"a Stein discrepancy needs a smooth kernel, and {self.kernel!r} has a kink at "
+                "zero; "
                 "use InverseMultiquadric(), Gaussian() or Matern(nu=2.5)"
             )
         return self

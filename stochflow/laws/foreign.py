@@ -37,13 +37,15 @@ def _cast(item: Any, like: Tensor) -> Any:
     return item
 
 
+def _in_float64(given: Distribution) -> Distribution:
+    return _cast(given, torch.empty(0, dtype=torch.float64))
+
+
 @attrs.frozen(eq=False)
 class TorchLaw(Law):
     """A torch distribution, in float64. Its batch shape means independent coordinates."""
 
-    distribution: Distribution = attrs.field(
-        converter=lambda given: _cast(given, torch.empty(0, dtype=torch.float64))
-    )
+    distribution: Distribution = attrs.field(converter=_in_float64)
 
     @property
     def dimension(self) -> int:  # type: ignore[override]
@@ -53,7 +55,7 @@ class TorchLaw(Law):
     def _shape(self) -> torch.Size:
         return self.distribution.batch_shape + self.distribution.event_shape
 
-    def _for(self, x: Tensor) -> Distribution:
+    def _for(self, x: Tensor) -> Any:
         return (
             self.distribution
             if x.is_cpu and x.dtype == torch.float64

@@ -29,7 +29,7 @@ class Measure:
     equal_weights: bool
     _memo: dict[Hashable, Any]
 
-    def __init__(self, points: Any, weights: Any = None, space: Space = Euclidean()) -> None:  # noqa: B008
+    def __init__(self, points: Any, weights: Any = None, space: Space = Euclidean()) -> None:
         x = as_tensor("points", points)
         x = x.reshape(-1, 1) if x.ndim < 2 else x
         if not x.numel():

@@ -27,7 +27,8 @@ class Objective(Metric):
         functional = self.functional or getattr(snapshot.dynamics, "functional", None)
         if not isinstance(functional, Functional):
             raise InputError(
-                f"{type(snapshot.dynamics).__name__} has no functional; give one, as in Objective(functional)"
+                f"{type(snapshot.dynamics).__name__} has no functional; give one, as in "
+                "Objective(functional)"
             )
         return functional.value(snapshot.measure)
 

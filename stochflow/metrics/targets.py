@@ -20,8 +20,8 @@ from stochflow.numerics.inputs import checked, of_type
 from stochflow.numerics.noise import Noise
 
 
-def _target(given: LawLike | None) -> Law | None:
-    return None if given is None else as_law(given, "target")
+def _target(name: str, given: LawLike | None) -> Law | None:
+    return None if given is None else as_law(given, name)
 
 
 class Distance(Metric):
@@ -64,7 +64,7 @@ class Distance(Metric):
 class KL(Distance):
     """KL(particles ‖ target). See `distances.kl`."""
 
-    target: Law | None = attrs.field(default=None, converter=_target)
+    target: Law | None = checked(_target, None)
 
     def between(self, mu: Measure, target: Law) -> Tensor:
         return distances.kl(mu.detach() if mu.points.requires_grad else mu, target)
@@ -74,7 +74,7 @@ class KL(Distance):
 class Wasserstein(Distance):
     """W_p, exactly. See `distances.wasserstein`."""
 
-    target: Law | None = attrs.field(default=None, converter=_target)
+    target: Law | None = checked(_target, None)
     p: float = checked(order, 2)
 
     def between(self, mu: Measure, target: Law) -> Tensor:
@@ -85,7 +85,7 @@ class Wasserstein(Distance):
 class SlicedWasserstein(Distance):
     """The p-mean of W_p over fixed random directions."""
 
-    target: Law | None = attrs.field(converter=_target)
+    target: Law | None = checked(_target)
     p: float = checked(order, 2)
     projections: int = checked(whole, 128)
 
@@ -97,7 +97,7 @@ class SlicedWasserstein(Distance):
 class Sinkhorn(Distance):
     """The Sinkhorn divergence, which tends to W_p^p as the regularisation vanishes."""
 
-    target: Law | None = attrs.field(converter=_target)
+    target: Law | None = checked(_target)
     regularisation: float = checked(positive)
     p: float = checked(order, 2)
 
@@ -110,7 +110,7 @@ class MMD(Distance):
     """The maximum mean discrepancy: the root of `distances.mmd2`."""
 
     kernel: Kernel = checked(of_type, base=Kernel)
-    target: Law | None = attrs.field(converter=_target)
+    target: Law | None = checked(_target)
 
     def between(self, mu: Measure, target: Law) -> Tensor:
         return safe_sqrt(distances.mmd2(mu, target, self.kernel))
@@ -120,7 +120,7 @@ class MMD(Distance):
 class KSD(Distance):
     """The kernel Stein discrepancy: the root of `distances.ksd2`."""
 
-    target: Law | None = attrs.field(default=None, converter=_target)
+    target: Law | None = checked(_target, None)
     kernel: Kernel = checked(of_type, InverseMultiquadric(), base=Kernel)
 
     def between(self, mu: Measure, target: Law) -> Tensor:

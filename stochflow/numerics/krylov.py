@@ -11,7 +11,7 @@ def arnoldi(
     weights: np.ndarray | float,
     steps: int,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
-    """After each step: the orthonormal basis as rows, the operator in it, and what it leaves out."""
+    """After each step: the orthonormal rows, the operator in that basis, and the remainder."""
 
     def norm(v: np.ndarray) -> float:
         return float(np.sqrt(v @ (weights * v)))

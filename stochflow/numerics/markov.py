@@ -38,7 +38,8 @@ def _chebyshev(
 ) -> np.ndarray | None:
     """exp(τ(P − I)) m = e^−τ Σ' 2 I_k(τ) T_k(P) m for P = I + A/rate, in about 8 √τ terms.
 
-    Strong drift makes the terms grow and cancel. Then the answer is `None`, and a shorter time helps.
+    Strong drift makes the terms grow and cancel. Then the answer is `None`, and a shorter time
+    helps.
     """
     n = len(masses)
     now, then, total = masses + 1e-200, np.zeros(n), np.zeros(n)  # the floor avoids subnormals

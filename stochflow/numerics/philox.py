@@ -53,8 +53,8 @@ def draw_plain(
     )
     pieces = []
     for part in block.split(max(1, _PLAIN_BLOCKS // (len(steps) * len(replicas)))):
-        counters = torch.broadcast_tensors(part, replica[:, None], step[:, None, None])
-        words = torch.stack(philox(*counters, stream, seed & _LOW, seed >> 32), -1)
+        c0, c1, c2 = torch.broadcast_tensors(part, replica[:, None], step[:, None, None])
+        words = torch.stack(philox(c0, c1, c2, stream, seed & _LOW, seed >> 32), -1)
         bits = words if single else words[..., ::2] << 21 | words[..., 1::2] >> 11
         if normal:
             width = 32 if single else 53

@@ -41,7 +41,8 @@ def radial_sum(
     ):
         centre = y.mean(1, keepdims=True)
         near, far = (y - centre) * scale, (x - centre) * scale
-        # Expanding the square loses eps · ‖x‖², which only smooth profiles and compact clouds can bear.
+        # Expanding the square loses eps · ‖x‖², which only smooth profiles and compact clouds can
+        # bear.
         if max((z * z).sum(-1).max() for z in (near, far)) < 1e4:
             sums = np.stack(
                 [_by_products(*one, profile, gradient) for one in zip(near, w, far, strict=True)]
@@ -200,7 +201,7 @@ def _block_row(
     gradient: bool,
     out: np.ndarray,
 ) -> None:
-    """The first `shared` blocks of x are those of y, so a block of pairs serves its mirror image too."""
+    """The first `shared` blocks of x are those of y, so one block serves its mirror image."""
     side = rows.shape[1]
     block, ones, part = np.empty((side, side)), np.ones(side * side), np.empty(loads.shape[1:])
     for j in range(i if i < shared else 0, len(columns)):

@@ -12,7 +12,7 @@ _GAUSS = 12**-0.5
 
 
 class Quantiles(NamedTuple):
-    """On piece j, which ends at u = `levels[j]`, the value is `starts[j] + slopes[j] (u − u_start)`."""
+    """Piece j ends at the level `levels[j]`, and rises from `starts[j]` with `slopes[j]`."""
 
     levels: Tensor
     starts: Tensor

@@ -33,7 +33,7 @@ class Piecewise(Schedule):
         switches = tuple(positive("each of times", time) for time in times)
         if any(a >= b for a, b in itertools.pairwise(switches)):
             raise InputError(f"times must increase, got {list(switches)}")
-        self.__attrs_init__(switches, tuple(as_schedule("each of values", v) for v in values))  # type: ignore[attr-defined]
+        self.__attrs_init__(switches, tuple(as_schedule("each of values", v) for v in values))
 
     def __call__(self, t: float) -> Number:
         # A switch at 3 * 0.1 = 0.30000000000000004 is meant to fall on the step at 0.3.

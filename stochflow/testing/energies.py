@@ -13,7 +13,7 @@ from stochflow.testing.probing import blamed, dimensions, replicas_apart, requir
 
 def check_kernel(
     kernel: Kernel, *, dimension: int | None = None, space: Space = Euclidean()
-) -> None:  # noqa: B008
+) -> None:
     """Symmetry, the claim `definite`, and every convolution against the sum over pairs."""
     name = type(kernel).__name__
     for d in dimensions(kernel, dimension, lambda d: kernel(*[sample(space, d).points[0]] * 2)):
@@ -33,7 +33,8 @@ def check_kernel(
                 spectrum = torch.linalg.eigvalsh(pairs(x := scale * large.points[:60], x))
                 require(
                     spectrum[0] >= -1e-9 * spectrum.abs().max(),
-                    f"{name} claims to be definite, but a matrix of its values has the eigenvalue {spectrum[0]:.3g}",
+                    f"{name} claims to be definite, but a matrix of its values has the "
+                    f"eigenvalue {spectrum[0]:.3g}",
                 )
             for source, x in ((mu, nu.points), (mu, mu.points), (large, large.points)):
                 for method, gradient in (("convolve", False), ("convolve_gradient", True)):
@@ -56,8 +57,8 @@ def check_kernel(
 
 def check_functional(
     functional: Functional, *, dimension: int | None = None, space: Space = Euclidean()
-) -> None:  # noqa: B008
-    """Replicas, weights, the claim `interacts`, and both derivatives against differences of `value`."""
+) -> None:
+    """Replicas, weights, the claim `interacts`, and both derivatives against `value`."""
     name = type(functional).__name__
     for d in dimensions(functional, dimension, lambda d: functional.value(sample(space, d)[0])):
         with blamed(name):
@@ -84,7 +85,8 @@ def check_functional(
                 same(
                     other,
                     own,
-                    f"{name} claims that particles do not interact, but its first variation depends on the measure",
+                    f"{name} claims that particles do not interact, but its first variation "
+                    "depends on the measure",
                 )
             _check_minibatch(functional, mu)
 
@@ -115,5 +117,6 @@ def _check_minibatch(functional: Functional, mu: Measure, draws: int = 200) -> N
     errors = torch.stack(estimates) - functional.gradient(mu)
     require(
         (errors.mean(0).abs() <= 6 * errors.std(0) / draws**0.5 + 1e-12).all(),
-        f"{type(functional).__name__}.minibatch is biased: its gradients do not average to the full one",
+        f"{type(functional).__name__}.minibatch is biased: its gradients do not average to the "
+        "full one",
     )

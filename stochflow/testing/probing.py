@@ -36,7 +36,8 @@ def dimensions(component: Any, given: int | None, attempt: Callable[[int], Any])
             working.append(dimension)
     if not working:
         raise AssertionError(
-            f"{component!r} fails in 1, 2 and 3 dimensions; pass dimension= if it needs more: {errors[0]}"
+            f"{component!r} fails in 1, 2 and 3 dimensions; pass dimension= if it needs more: "
+            f"{errors[0]}"
         ) from errors[0]
     return working
 
@@ -61,7 +62,8 @@ def same(actual: Any, expected: Tensor, message: str, rtol: float = 1e-6) -> Non
     worst = gap.argmax()
     require(
         gap.max() <= rtol * size + 1e-12,
-        f"{message}: got {actual.flatten()[worst].item():.8g}, expected {expected.flatten()[worst].item():.8g}",
+        f"{message}: got {actual.flatten()[worst].item():.8g}, expected "
+        f"{expected.flatten()[worst].item():.8g}",
     )
 
 

@@ -23,7 +23,7 @@ def particles(dynamics: Dynamics, dimension: int, size: int = 7) -> Measure:
 
 
 def check_dynamics(dynamics: Dynamics, *, dimension: int | None = None) -> None:
-    """Shapes, replicas, `lift` against `observe`, and `generator` and `potential` against the drift."""
+    """Shapes, replicas, `observe`, and `generator` and `potential` against the drift."""
     name = type(dynamics).__name__
     for d in dimensions(
         dynamics, dimension, lambda d: preflight(dynamics, particles(dynamics, d)[0])
@@ -85,7 +85,8 @@ def check_integrator(
             again = _advance(integrator, model, mu[0], 3)
             require(
                 torch.equal(again, alone[0]),
-                f"{name} is not reproducible; draw from `noise`, and keep what a run needs in the State",
+                f"{name} is not reproducible; draw from `noise`, and keep what a run needs in "
+                "the State",
             )
         with blamed(f"{name} fails on several replicas"):
             same(_advance(integrator, model, mu, 3), alone, f"{name} mixes or ignores replicas")
@@ -128,5 +129,6 @@ def _check_moments(integrator: Integrator, dynamics: Dynamics, n: int = 8000) ->
     ):
         require(
             abs(found - exact) < 0.05,
-            f"{type(integrator).__name__} does not solve the equation: in a harmonic well the {what} at t = 1 is {found:.3f}, not {exact:.3f}",
+            f"{type(integrator).__name__} does not solve the equation: in a harmonic well the "
+            f"{what} at t = 1 is {found:.3f}, not {exact:.3f}",
         )

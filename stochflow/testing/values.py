@@ -49,7 +49,7 @@ def check_metric(
 
 
 def check_law(law: Law, n: int = 4000) -> None:
-    """The sample, and whichever of `cdf`, `quantile`, `log_density` and `score` exist, against each other."""
+    """The sample, `cdf`, `quantile`, `log_density` and `score`, where they exist, must agree."""
     name = type(law).__name__
     with blamed(name):
         x = law.sample(n, 1)

@@ -117,7 +117,8 @@ def workers():
     experiment("cosine MMD", 100, 10).run()
     one, two = (seconds(lambda count=count: sweep(count), 2) for count in (1, 2))
     print(
-        f"40 runs of {one / 40 * 1e3:.0f} ms, with starting the pool: two workers are {one / two:.2f} times as fast as one"
+        f"40 runs of {one / 40 * 1e3:.0f} ms, with starting the pool: two workers are "
+        f"{one / two:.2f} times as fast as one"
     )
 
 
@@ -128,21 +129,25 @@ def gradients():
             value, gradient = (
                 seconds(lambda f=f: [f(mu) for _ in range(repeats)])
                 for f in (spread.value, spread.gradient)
-            )  # noqa: B023
+            )
         print(f"N = {n:.0e}: a derived gradient costs {gradient / value:.1f} times the value")
 
 
 def start_up():
     command = Path(sys.executable).with_name("stochflow")
     print(
-        f"stochflow --help: {seconds(lambda: subprocess.run([command, '--help'], check=True, capture_output=True)):.2f} s"
+        "stochflow --help: "
+        f"{seconds(lambda: subprocess.run([command, '--help'], check=True, capture_output=True)):.2f} s"
     )
     script = (
-        "import time, torch; began = time.perf_counter(); from tests.benchmarks.scale import experiment;"
+        "import time, torch; began = time.perf_counter();"
+        "from tests.benchmarks.scale import "
+        "experiment;"
         "experiment('Gaussian MMD', 10**4, 1).run(); print(time.perf_counter() - began)"
     )
     print(
-        f"from torch's import to the end of a first step: {min(float(in_a_process(script)) for _ in range(3)):.2f} s"
+        "from torch's import to the end of a first step: "
+        f"{min(float(in_a_process(script)) for _ in range(3)):.2f} s"
     )
 
 

@@ -49,7 +49,7 @@ def test_an_exact_law_is_not_replaced_by_a_sample(law, p):
     pieces = (
         integrate.quad(lambda u: abs(z - law.ppf(u)) ** p, k / 4, (k + 1) / 4)[0]
         for k, z in enumerate(x)
-    )  # noqa: B023
+    )
     expected = sum(pieces) ** (1 / p)
     assert wasserstein(x, law, p) == pytest.approx(expected, rel=2e-5)
     assert wasserstein(law, torch.tensor(x, requires_grad=True), p).item() == pytest.approx(

@@ -172,10 +172,17 @@ def particles_approach_the_density(model):
 
 
 PROPERTIES = [
-    itos_formula, chain_rule, ito_isometry, expectations_follow_the_generator, the_stationary_law_annihilates_the_generator,
-    the_grid_operator_is_the_adjoint, mass_and_sign_are_kept, free_energy_never_rises, the_gibbs_law_is_stationary,
+    itos_formula,
+    chain_rule,
+    ito_isometry,
+    expectations_follow_the_generator,
+    the_stationary_law_annihilates_the_generator,
+    the_grid_operator_is_the_adjoint,
+    mass_and_sign_are_kept,
+    free_energy_never_rises,
+    the_gibbs_law_is_stationary,
     particles_approach_the_density,
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("holds", PROPERTIES)

@@ -9,10 +9,24 @@ from tests.support import cloud, experiment, harmonic, kuramoto, langevin
 
 SAMPLE = cloud(3, 40)
 METRICS = [
-    m.Objective(), m.FreeEnergy(), m.Entropy(), m.GibbsResidual(), m.Mean(), m.Variance(), m.Particles(5), m.Acceptance(),
-    m.Expectation(abs), m.KL(), m.KL(SAMPLE), m.Wasserstein(p=1), m.SlicedWasserstein(SAMPLE, projections=4),
-    m.Sinkhorn(SAMPLE, 1.0), m.MMD(sf.kernels.Gaussian(), SAMPLE), m.KSD(), m.Exact(m.KL()),
-]  # fmt: skip
+    m.Objective(),
+    m.FreeEnergy(),
+    m.Entropy(),
+    m.GibbsResidual(),
+    m.Mean(),
+    m.Variance(),
+    m.Particles(5),
+    m.Acceptance(),
+    m.Expectation(abs),
+    m.KL(),
+    m.KL(SAMPLE),
+    m.Wasserstein(p=1),
+    m.SlicedWasserstein(SAMPLE, projections=4),
+    m.Sinkhorn(SAMPLE, 1.0),
+    m.MMD(sf.kernels.Gaussian(), SAMPLE),
+    m.KSD(),
+    m.Exact(m.KL()),
+]
 
 
 @pytest.mark.parametrize("metric", METRICS, ids=lambda metric: type(metric).__name__)

@@ -116,10 +116,17 @@ def test_a_planted_fault_is_caught_by_name(planted, message):
 @pytest.mark.parametrize(
     "component",
     [
-        harmonic(), kuramoto(2), sf.dynamics.Underdamped(sf.functionals.Quadratic(), 1, 1), sf.dynamics.SDE(lambda t, x: -x, 1),
-        sf.kernels.Gaussian(), sf.kernels.Laplace() + sf.kernels.Polynomial(), sf.schedules.Power(), sf.Box(0, [1, 2]), sf.Torus(),
+        harmonic(),
+        kuramoto(2),
+        sf.dynamics.Underdamped(sf.functionals.Quadratic(), 1, 1),
+        sf.dynamics.SDE(lambda t, x: -x, 1),
+        sf.kernels.Gaussian(),
+        sf.kernels.Laplace() + sf.kernels.Polynomial(),
+        sf.schedules.Power(),
+        sf.Box(0, [1, 2]),
+        sf.Torus(),
     ],
-)  # fmt: skip
+)
 def test_sound_components_pass(component):
     assert sf.testing.check(component) is None
 

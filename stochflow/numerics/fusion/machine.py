@@ -96,7 +96,10 @@ def _work(
     first: int,
     last: int,
 ) -> None:
-    """One pass over some chunks. `bounds` delimits its set-up and its body, then counts registers."""
+    """One pass over some chunks.
+
+    `bounds` delimits its set-up and its body, then counts registers.
+    """
     r, (_, size, d), chunks = np.empty(bounds[3] * _STRIDE), x.shape, totals.shape[1]
     source, sink, step = x.reshape(-1), out.reshape(-1), np.uint64(d)
     ready = -1

@@ -130,8 +130,8 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "where": _instruction(m.WHERE),
     **{
         name: _instruction(getattr(m, name.upper()))
-        for name in "abs sqrt exp log log1p sin cos tanh".split()
-    },  # noqa: SIM905
+        for name in ("abs", "sqrt", "exp", "log", "log1p", "sin", "cos", "tanh")
+    },
 }
 
 
@@ -220,6 +220,10 @@ def _cat(tensors: tuple[Array, ...], dim: int = 0) -> Array:
     return _array(np.concatenate([a.cells for a in tensors], dim), tensors[0].tags)
 
 
+def _stack(tensors: tuple[Array, ...], dim: int = 0) -> Array:
+    return _cat(tuple(_unsqueeze(a, dim) for a in tensors), dim)
+
+
 def _matmul(a: Array, b: Array) -> Array:
     if any(b.tags) or b.cells.ndim > 2 or a.tags[-1] or b.cells.size > _MAX_PRODUCTS:
         raise Unsupported
@@ -242,6 +246,6 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "unsqueeze": _unsqueeze,
     "squeeze": _squeeze,
     "cat": _cat,
-    "stack": lambda tensors, dim=0: _cat(tuple(_unsqueeze(a, dim) for a in tensors), dim),
+    "stack": _stack,
     "matmul": _matmul,
 }

@@ -49,7 +49,7 @@ class Tape:
         if (start, shape) not in self.steps:
             cells = [self.graph.leaf(machine.INPUT, k) for k in range(start, len(self.inputs))]
             self.steps[start, shape] = Symbol(
-                self, Array(np.reshape(cells, shape), (None,) * len(shape))
+                self, Array(np.array(cells).reshape(shape), (None,) * len(shape))
             )
         return self.steps[start, shape]
 

@@ -1,0 +1,51 @@
+site_name: stochflow
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [., plugins]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            members_order: source
+            merge_init_into_class: true
+            filters: ["!^_"]
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences, tables, { toc: { permalink: true, toc_depth: 3 } }]
+validation: { anchors: warn, omitted_files: warn }
+nav:
+  - index.md
+  - concepts.md
+  - Particles and densities:
+      - experiments.md
+      - components.md
+      - extending.md
+      - densities.md
+      - studies.md
+      - command.md
+  - Transforms and queues:
+      - inversion.md
+      - rbm.md
+      - rbm-accuracy.md
+      - neural.md
+      - networks.md
+  - Tutorials:
+      - tutorials/functional.md
+      - tutorials/network.md
+      - tutorials/kuramoto.md
+      - tutorials/bayes.md
+      - tutorials/annealing.md
+      - tutorials/plugin.md
+  - Reference:
+      - api.md
+      - formats.md
+      - performance.md
+      - limits.md
+      - architecture.md
+      - changelog.md
