@@ -33,6 +33,19 @@ def switch(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def require_solvable(method: str, Sigma: np.ndarray, limit: int) -> None:
+    """Refuse a model past a BAR solver's `limit` on d, or one with a noiseless coordinate."""
+    if len(Sigma) > limit:
+        raise InputError(
+            f"{method!r} takes at most {limit} coordinates, got {len(Sigma)}; use the method 'auto'"
+        )
+    for j in np.flatnonzero(np.diag(Sigma) == 0)[:1]:
+        raise InputError(
+            f"{method!r} needs noise in every coordinate, but Sigma[{j}][{j}] = 0; "
+            "use the method 'simulation'"
+        )
+
+
 def drift_vector(value: Any) -> np.ndarray:
     """μ, of shape `[d]`."""
     mu = np.atleast_1d(real_array("mu", value))

@@ -25,8 +25,8 @@ class Orthant(Space):
     def displacement(self, x: Tensor) -> Tensor:
         """R y for the pushes y ≥ 0 that bring x, `[..., d]`, just inside."""
         R = x.new_tensor(self.R.copy())
-        y = push_all(compiled.array(x, -1, len(R)), self.R.T.copy())
-        y = compiled.tensor(y, x).reshape(x.shape)
+        pushes = push_all(compiled.array(x, -1, len(R)), self.R.T.copy())
+        y = compiled.tensor(pushes, x).reshape(x.shape)
         if x.requires_grad:  # once the active faces are known, y is linear in x
             active = y > 0
             block = torch.where(active[..., None], R, torch.eye(len(R)).to(R))
@@ -44,8 +44,8 @@ class Orthant(Space):
 class Reflecting(Integrator):
     """Steps the free motion, draws each coordinate's minimum over the step, and pushes on that.
 
-    It is exact in one dimension (Lépingle 1995). Otherwise its bias is of order dt^0.8 to dt,
-    against √dt for pushing on the end point alone.
+    It is exact in one dimension (Lépingle 1995). Otherwise its bias is of order dt for
+    weakly coupled coordinates, and falls towards √dt as they come to reach zero together.
     """
 
     def require(self, dynamics: Dynamics) -> None:

@@ -35,7 +35,7 @@ def published():
 def dense():
     for d, rho, r in (10, 0.2, 0.1), (20, 0.3, 0.04), (30, 0.5, 0.02), (30, 0.1, 0.03):
         case = symmetric(d, rho, r)
-        law, spent = timed(case.rbm, "holomorphic")
+        law, spent = timed(case.rbm, "holomorphic", budget=60)
         error, bar = (
             x / case.means for x in (abs(law.mean().value - case.means), law.mean().error)
         )
@@ -47,7 +47,7 @@ def dense():
 def networks():
     for d in 4, 8, 16:
         rbm = network(d, seed=100 + d, loads=(0.5, 0.95)).rbm
-        laws = [timed(rbm, method, budget=30)[0] for method in ("holomorphic", "simulation")]
+        laws = [timed(rbm, method, budget=20)[0] for method in ("holomorphic", "simulation")]
         for name, ask in ("means", lambda law: law.mean()), ("p99", lambda law: law.quantile(0.99)):
             learnt, simulated = map(ask, laws)
             gap = abs(learnt.value - simulated.value)

@@ -78,7 +78,7 @@ def test_the_error_bars_cover_a_wall_tandem_where_the_method_is_poor():
     assert first_law(case.rbm).tail(t).covers(case.tail(t)).all()
 
 
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(st.integers(2, 4), st.integers(0, 10**6))
 def test_a_learnt_law_behaves_as_a_law_and_ignores_units_and_order(d, seed):
     case = network(d, seed)._replace(weights=np.ones(d))

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import attrs
 import numpy as np
 
-from stochflow.errors import InputError, StochflowError
+from stochflow.errors import StochflowError
 from stochflow_rbm.bar import ScaledBAR
-from stochflow_rbm.checks import switch
+from stochflow_rbm.checks import require_solvable, switch
 from stochflow_rbm.laws.fitted import FittedLaw
 from stochflow_rbm.solvers.base import Solver
 from stochflow_rbm.solvers.holomorphic.network import RidgeTransform, Weights
@@ -42,7 +42,10 @@ class Holomorphic(Solver):
     With `cold_start` it knows nothing of the product form, and must find the means' sizes too.
     """
 
-    cold_start: bool = attrs.field(default=False, converter=lambda x: switch("cold_start", x))
+    cold_start: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        switch("cold_start", self.cold_start)
 
     def share(self, rbm: "RBM") -> float:
         if not np.diag(rbm.Sigma).all():
@@ -57,7 +60,7 @@ class Holomorphic(Solver):
 
     def refinements(self, rbm: "RBM", *, budget: float, seed: int) -> Iterator[FittedLaw]:
         """Ever better laws, for as long as the budget lasts. There is at least one."""
-        _require(rbm)
+        require_solvable("holomorphic", rbm.Sigma, MAX_DIMENSION)
         end, rng = time.thread_time() + budget, np.random.default_rng(seed)
         guess = _blind_guess(rbm) if self.cold_start else rbm.product_means
         fits = [_without_ridges(rbm, guess, rng, budget / 2)]
@@ -138,19 +141,6 @@ def _with_ridges(rbm: "RBM", bar: ScaledBAR, rng: np.random.Generator, end: floa
         too_large = end - now < now - began or 4 * batch * d * ridges > MAX_JACOBIAN
         if stage and (stalled or too_large):
             return
-
-
-def _require(rbm: "RBM") -> None:
-    if rbm.dimension > MAX_DIMENSION:
-        raise InputError(
-            f"'holomorphic' takes at most {MAX_DIMENSION} coordinates, got {rbm.dimension}; "
-            "use the method 'auto'"
-        )
-    for j in np.flatnonzero(np.diag(rbm.Sigma) == 0)[:1]:
-        raise InputError(
-            f"'holomorphic' needs noise in every coordinate, but Sigma[{j}][{j}] = 0; "
-            "use the method 'simulation'"
-        )
 
 
 def _amplification(rbm: "RBM", fit: Fit) -> float:
