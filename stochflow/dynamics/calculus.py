@@ -34,6 +34,11 @@ def full_diffusion(dynamics: Dynamics, t: float, mu: Measure) -> Tensor:
     )
 
 
+def kick(dynamics: Dynamics, t: float, mu: Measure, dw: Tensor) -> Tensor:
+    """σ dW."""
+    return dynamics.diffuse(torch.zeros_like(mu.points), dynamics.diffusion(t, mu), dw)
+
+
 def is_additive(dynamics: Dynamics, mu: Measure) -> bool:
     """Whether the diffusion is the same wherever the particles are."""
     near = scattered(mu)

@@ -3,6 +3,7 @@
 import torch
 
 from stochflow.dynamics import Dynamics
+from stochflow.dynamics.calculus import agree
 from stochflow.errors import RunError
 from stochflow.integrators import Integrator, State
 from stochflow.integrators.stiffness import stiffness
@@ -36,6 +37,8 @@ class Guard:
         safe = self.integrator.safe_step(self.dynamics, state, t, self.dt)
         if self.dt <= safe:
             return None
+        if not agree(*(self.dynamics.drift(t, state.measure) for _ in range(2))):
+            return None  # differences of a random drift measure nothing
         return (
             f"dt = {self.dt:g} is too large for {type(self.integrator).__name__} to be stable "
             "and right; "

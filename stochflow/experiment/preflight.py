@@ -1,6 +1,8 @@
 """Checks before the first step, so that a mistake costs no waiting and spoils no result."""
 
 import contextlib
+import re
+from collections.abc import Iterator
 
 import psutil
 import torch
@@ -34,7 +36,8 @@ def require_memory(needed: float, device: torch.device, remedy: str) -> None:
 def check_dynamics(dynamics: Dynamics, mu: Measure) -> None:
     """Check shapes, finiteness, and that replicas keep apart."""
     mu = mu.with_points(x := mu.points.detach().clone())
-    drift = dynamics.drift(0.0, mu)
+    with _explained(x.dtype):
+        drift, sigma = dynamics.drift(0.0, mu), _checked_diffusion(dynamics, mu)
     if not isinstance(drift, Tensor) or drift.shape != x.shape or drift.dtype != x.dtype:
         found = (
             f"{drift.dtype} of shape {list(drift.shape)}"
@@ -45,7 +48,6 @@ def check_dynamics(dynamics: Dynamics, mu: Measure) -> None:
             f"the drift must be a {x.dtype} tensor of the points' shape {list(x.shape)}, got "
             f"{found}"
         )
-    sigma = _checked_diffusion(dynamics, mu)
     if x._version:
         raise InputError(
             "the drift or diffusion changes the points in place; write x = x + ..., not x += ..."
@@ -58,6 +60,23 @@ def check_dynamics(dynamics: Dynamics, mu: Measure) -> None:
             )
     if mu.batch and mu.batch[0] > 1:
         _check_replicas(dynamics, mu)
+
+
+@contextlib.contextmanager
+def _explained(dtype: torch.dtype) -> Iterator[None]:
+    """Two slips that come naturally to torch users, and whose own errors do not give the fix."""
+    try:
+        yield
+    except (RuntimeError, TypeError) as error:
+        if re.search("same dtype|expected scalar type", str(error)):
+            raise InputError(
+                f"{error}; the particles are {dtype}, so give your tensors that dtype"
+            ) from error
+        if "must be Tensor, not float" in str(error):
+            raise InputError(
+                f"{error}; t is a Python float, so use math.sin(t) and the like"
+            ) from error
+        raise
 
 
 def _checked_diffusion(dynamics: Dynamics, mu: Measure) -> Tensor:

@@ -51,7 +51,10 @@ def valid_metrics(metrics: Any) -> dict[str, MetricLike]:
 
 def evaluate(name: str, metric: MetricLike, snapshot: Snapshot) -> Tensor:
     """A metric's value as a real tensor that starts with the replica axes."""
-    value, batch = metric(snapshot), snapshot.measure.batch
+    points, batch = snapshot.measure.points, snapshot.measure.batch
+    version, value = points._version, metric(snapshot)
+    if points._version != version:
+        raise InputError(f"the metric {name!r} changes the particles in place; work on a copy")
     if not isinstance(value, Tensor):
         if np.asarray(value).dtype.kind not in "biuf":
             raise InputError(f"the metric {name!r} must return real numbers, got {value!r:.80}")

@@ -10,7 +10,7 @@ from torch import Tensor
 from stochflow.derived import Derived
 from stochflow.errors import InputError
 from stochflow.laws import Measure
-from stochflow.laws.measure import joint_batch, same_dimension
+from stochflow.laws.measure import aligned
 from stochflow.numerics import autodiff
 from stochflow.numerics.fusion import fused_gradient
 from stochflow.numerics.inputs import Number
@@ -45,8 +45,9 @@ class Functional(Derived):
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         """∇ δF/δμ at the points of μ, or at x: `[..., M, d]`."""
-        if x is not None and type(self).first_variation is not Functional.first_variation:
-            return autodiff.gradient(lambda z: self.first_variation(mu, z), x)
+        if type(self).first_variation is not Functional.first_variation:
+            mu, at = aligned(mu, mu.points if x is None else x)
+            return autodiff.gradient(lambda z: self.first_variation(mu, z), at)
         if x is None and mu.equal_weights:
             return fused_gradient(
                 self,
@@ -140,9 +141,6 @@ def _lightest(mu: Measure) -> float:
 
 def _with_atoms(mu: Measure, x: Tensor) -> Measure:
     """μ with empty atoms at x."""
-    x = x if isinstance(x, Tensor) and x.ndim > 1 else Measure(x).points
-    same_dimension(mu.dimension, x.shape[-1])
-    batch = joint_batch(mu.batch, x.shape[:-2])
-    mu, x = mu.expand(batch), x.to(mu.points).expand(*batch, -1, -1)
+    mu, x = aligned(mu, x)
     weights = torch.nn.functional.pad(mu.weights, (0, x.shape[-2])) + _lightest(mu)
     return Measure.unchecked(torch.cat([mu.points, x], -2), weights, mu.space)

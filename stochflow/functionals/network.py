@@ -13,6 +13,7 @@ from stochflow.errors import InputError, unknown, whole
 from stochflow.functionals.base import Functional
 from stochflow.kernels.tiles import bounded, tile_size
 from stochflow.laws import Measure
+from stochflow.laws.measure import aligned
 from stochflow.numerics import autodiff
 from stochflow.numerics.activations import COMPILED, activate
 from stochflow.numerics.compiled import compilable
@@ -108,6 +109,7 @@ class TwoLayerNetwork(Functional):
         return sum(risk(mu.points, mu.weights, z, y) for z, y in self._blocks(mu.points))  # type: ignore[return-value]
 
     def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
+        mu, x = aligned(mu, x)
         a, w = self._layers(x)
         return sum(  # type: ignore[return-value]
             ((self._activate(w @ z.mT) @ self._pull(self._outputs(mu, z), y)) * a).sum(-1)

@@ -8,6 +8,7 @@ from torch import Tensor
 from stochflow.errors import InputError
 from stochflow.functionals.base import Functional
 from stochflow.laws import Measure
+from stochflow.laws.measure import aligned
 from stochflow.numerics import autodiff
 from stochflow.numerics.fusion import fused_gradient
 from stochflow.numerics.inputs import Number, along, checked, function, parameter
@@ -25,10 +26,10 @@ class Potential(Functional):
         return mu.integrate(self._at(mu.points))
 
     def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
-        return self._at(x)
+        return self._at(aligned(mu, x)[1])
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
-        z = mu.points if x is None else x
+        z = mu.points if x is None else aligned(mu, x)[1]
         return fused_gradient(self, self.f, z, lambda: autodiff.gradient(self._at, z), summed=False)
 
     def _at(self, x: Tensor) -> Tensor:
@@ -60,12 +61,13 @@ class Quadratic(Functional):
         return mu.integrate(self.first_variation(mu, mu.points))
 
     def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
+        x = aligned(mu, x)[1]
         return 0.5 * (self.gradient(mu, x) * x).sum(-1)
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         if mu.space.period:
             raise InputError(f"Quadratic is not periodic, so it has no meaning on {mu.space}")
-        x = mu.points if x is None else x
+        x = mu.points if x is None else aligned(mu, x)[1]
         return x * along("stiffness", self.stiffness, x)
 
 
@@ -78,7 +80,3 @@ class Moments(Functional):
 
     def value(self, mu: Measure) -> Tensor:
         return self.outer(mu.integrate(self.features))
-
-    def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
-        slope = autodiff.gradient(self.outer, mu.integrate(self.features))
-        return (self.features(x) * slope[..., None, :]).sum(-1)

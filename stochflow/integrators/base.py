@@ -7,6 +7,7 @@ import attrs
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics
+from stochflow.dynamics.calculus import kick
 from stochflow.integrators.stiffness import stiffness
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
@@ -51,4 +52,10 @@ class Integrator(ABC):
 
         The default suits explicit methods. One that is stable at any step returns `math.inf`.
         """
-        return NEAR_LIMIT / stiffness(lambda mu: dynamics.drift(t, mu), state.measure, 1 / dt)
+        mu = state.measure
+        rate = stiffness(lambda m: dynamics.drift(t, m), mu, 1 / dt)
+        if isinstance(dynamics.diffusion(t, mu), Tensor):
+            ones = mu.points.new_ones(*mu.points.shape[:-1], dynamics.brownian_motions(t, mu))
+            slope = stiffness(lambda m: kick(dynamics, t, m, ones), mu, dt**-0.5, share=0.5)
+            rate = max(rate, slope**2)
+        return NEAR_LIMIT / rate

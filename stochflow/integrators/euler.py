@@ -9,7 +9,7 @@ from torch import Tensor
 from stochflow.dynamics import Dynamics
 from stochflow.dynamics.calculus import require_additive
 from stochflow.integrators.base import NEAR_LIMIT, Integrator, State
-from stochflow.integrators.stiffness import stiffness
+from stochflow.integrators.stiffness import spiral_stiffness, stiffness
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
 
@@ -22,8 +22,19 @@ def euler_points(
     return dynamics.diffuse(x, dynamics.diffusion(t, mu), noise.unit_increment(), math.sqrt(dt))
 
 
+class ForwardStep(Integrator):
+    """A method that takes the drift at the start of the step, and so amplifies oscillations."""
+
+    def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
+        safe, mu = super().safe_step(dynamics, state, t, dt), state.measure
+        if mu.dimension == 1 or type(dynamics).potential is not Dynamics.potential:
+            return safe  # the eigenvalues are real
+        rate = spiral_stiffness(lambda m: dynamics.drift(t, m), mu, t)
+        return min(safe, NEAR_LIMIT / rate) if rate else safe
+
+
 @attrs.frozen
-class EulerMaruyama(Integrator):
+class EulerMaruyama(ForwardStep):
     """x + b dt + σ ΔW. Weak order 1; strong order ½, or 1 for additive noise."""
 
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
@@ -45,8 +56,11 @@ class Tamed(Integrator):
         )
 
     def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
-        rate = stiffness(lambda mu: self._drift(dynamics, t, mu, dt), state.measure, 1 / dt)
-        return NEAR_LIMIT / rate
+        """Taming serves particles on their way in. Those that overshoot and turn back are wrong."""
+        mu = state.measure
+        move = self._drift(dynamics, t, mu, dt) * dt
+        turning = (dynamics.drift(t, mu.moved(mu.points + move)) * move).sum(-1, keepdim=True) < 0
+        return NEAR_LIMIT / stiffness(lambda m: dynamics.drift(t, m) * turning, mu, 1 / dt)
 
     def _drift(self, dynamics: Dynamics, t: float, mu: Measure, dt: float) -> Tensor:
         drift = dynamics.drift(t, mu)
@@ -54,7 +68,7 @@ class Tamed(Integrator):
 
 
 @attrs.frozen
-class LeimkuhlerMatthews(Integrator):
+class LeimkuhlerMatthews(ForwardStep):
     """x + b dt + σ (ΔW_previous + ΔW) / 2, for additive noise.
 
     Leimkuhler and Matthews (2013). Stationary averages of a Langevin dynamics have order 2.

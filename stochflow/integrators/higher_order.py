@@ -7,6 +7,7 @@ from torch import Tensor
 from stochflow.dynamics import Dynamics
 from stochflow.dynamics.calculus import (
     agree,
+    kick,
     noise_induced_drift,
     require_additive,
     require_local,
@@ -14,27 +15,23 @@ from stochflow.dynamics.calculus import (
 )
 from stochflow.errors import InputError
 from stochflow.integrators.base import Integrator, State
+from stochflow.integrators.euler import ForwardStep
 from stochflow.laws import Measure
 from stochflow.numerics import autodiff
 from stochflow.numerics.noise import Noise
 
 
-def _kick(dynamics: Dynamics, t: float, mu: Measure, dw: Tensor) -> Tensor:
-    """σ dW."""
-    return dynamics.diffuse(torch.zeros_like(mu.points), dynamics.diffusion(t, mu), dw)
-
-
 def _iterated(dynamics: Dynamics, t: float, mu: Measure, first: Tensor, second: Tensor) -> Tensor:
     """The derivative of σ·second along σ·first."""
-    along = _kick(dynamics, t, mu, first)
+    along = kick(dynamics, t, mu, first)
     change = autodiff.directional(
-        lambda x: _kick(dynamics, t, mu.with_points(x), second), mu.points, along
+        lambda x: kick(dynamics, t, mu.with_points(x), second), mu.points, along
     )
     return change.masked_fill((along == 0) & change.isnan(), 0)  # where σ = √x vanishes
 
 
 @attrs.frozen
-class Milstein(Integrator):
+class Milstein(ForwardStep):
     """Euler's method plus ½ (σ·∇)σ (ΔW² − dt). Strong order 1, for noise that commutes."""
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:

@@ -1,6 +1,7 @@
 """How fast a vector field changes, which limits the step of an explicit method."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -9,36 +10,69 @@ from torch import Tensor
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
 
-_SHARE = 0.9
+Field = Callable[[Measure], Tensor]
+
 _ITERATIONS = 6
 
 
-def stiffness(field: Callable[[Measure], Tensor], mu: Measure, scale: float) -> float:
-    """The spectral radius of the field's Jacobian that a tenth of the particles reach.
+def _iterates(field: Field, mu: Measure) -> Iterator[tuple[Tensor, Tensor]]:
+    """Power iteration on the Jacobian J by finite differences: each direction v, and J v.
 
-    This is power iteration by finite differences. Each particle keeps a direction of unit
-    length, so one particle at a kink or a collision does not take over, and collective modes
-    still grow. It stops early when the answer is far below `scale`.
+    Each particle keeps a direction of unit length, so one particle at a kink or a collision does
+    not take over, and collective modes still grow.
     """
     x, eps, tiny = mu.points, torch.finfo(mu.points.dtype).eps, torch.finfo(mu.points.dtype).tiny
     base, size = field(mu), _lengths(x)
     reach = eps**0.5 * (size + size.mean(-2, keepdim=True)).clamp(min=tiny**0.25)
     reach = torch.where(size.sum(-2, keepdim=True) > 0, reach, eps**0.5)
     # The same start for every replica, with a bias towards moving all particles together.
-    direction = (Noise(0, x.reshape(-1, *x.shape[-2:])[0]).normal() + 0.5).expand(x.shape)
-    previous, radius = None, 0.0
+    image = (Noise(0, x.reshape(-1, *x.shape[-2:])[0]).normal() + 0.5).expand(x.shape)
+    some = slice(None, None, max(1, mu.size // 4096))
     for _ in range(_ITERATIONS):
-        push = direction * (reach / _lengths(direction).clamp(min=tiny**0.5))
-        direction = (field(mu.with_points(x + push)) - base).nan_to_num(0, 0, 0) / reach
-        gain = _lengths(direction)[..., :: max(1, mu.size // 4096), 0]
-        # Two gains at a time, because an oscillator's alternate between 1 and ω².
-        if previous is not None:
-            gains = (gain * previous).sqrt().numpy(force=True)
-            radius = float(np.quantile(gains, _SHARE, axis=-1).max())
-            if radius < scale / (8 * mu.dimension**0.5):
-                break
-        previous = gain
-    return max(radius, tiny)
+        direction = image / _lengths(image).clamp(min=tiny**0.5)
+        image = field(mu.with_points(torch.addcmul(x, direction, reach))) - base
+        image = image.nan_to_num_(0, 0, 0).div_(reach)
+        yield direction[..., some, :].clone(), image[..., some, :].clone()
+
+
+def _reached(values: Tensor, share: float) -> float:
+    """The value that this share of the particles reach, in the worst replica."""
+    return float(np.quantile(values.numpy(force=True), 1 - share, axis=-2).max())
+
+
+def stiffness(field: Field, mu: Measure, scale: float, share: float = 0.1) -> float:
+    """The spectral radius of the Jacobian that a `share` of the particles reach.
+
+    The search stops early when the answer is far below `scale`.
+    """
+    # Two gains at a time, because an oscillator's alternate between 1 and ω².
+    for first, second in itertools.pairwise(_lengths(image) for _, image in _iterates(field, mu)):
+        radius = _reached((first * second).sqrt(), share)
+        if radius < scale / (8 * mu.dimension**0.5):
+            break
+    return max(radius, torch.finfo(mu.points.dtype).tiny)
+
+
+def spiral_stiffness(field: Field, mu: Measure, elapsed: float) -> float:
+    """|λ|² / |Re λ| for a complex pair of eigenvalues that dominates at most particles, or else 0.
+
+    Euler's method turns such a spiral outwards from dt = 2 / this, however small dt |λ| is.
+    Damping that has had no time to act counts as 1 / `elapsed`.
+    """
+    *_, (v, u), (_, w) = _iterates(field, mu)
+    w = w * _lengths(u)
+
+    def dot(a: Tensor, b: Tensor) -> Tensor:
+        return (a * b).sum(-1, keepdim=True)
+
+    # Fit J²v = trace · Jv − determinant · v.
+    across = u - dot(u, v) * v
+    trace = dot(w, across) / dot(across, across)
+    determinant = trace * dot(u, v) - dot(w, v)
+    fits = _lengths(w - trace * u + determinant * v) < 0.05 * _lengths(w)
+    spirals = fits & (trace**2 < 4 * determinant) & (_lengths(across) > 1e-3 * _lengths(u))
+    rates = determinant / (trace.abs() / 2).clamp(min=1 / max(elapsed, 1e-30))
+    return _reached(torch.where(spirals, rates, 0), 0.75)
 
 
 def _lengths(x: Tensor) -> Tensor:

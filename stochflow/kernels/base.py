@@ -12,7 +12,7 @@ from stochflow.errors import InputError
 from stochflow.kernels import probes
 from stochflow.kernels.tiles import tiled_sum
 from stochflow.laws import Measure, Space
-from stochflow.laws.measure import joint_batch, same_dimension
+from stochflow.laws.measure import aligned, joint_batch
 from stochflow.numerics import autodiff
 from stochflow.numerics.compiled import array, compilable, tensor
 from stochflow.numerics.inputs import Number
@@ -85,12 +85,7 @@ class Kernel(Derived):
 
     def _sum(self, mu: Measure, x: Tensor, gradient: bool) -> Tensor:
         """The convolution or its gradient, for weights of any sign, by the fastest safe route."""
-        if not isinstance(x, Tensor) or x.ndim < 2:
-            x = Measure(x).points
-        same_dimension(mu.dimension, x.shape[-1])
-        x = x.double() if mu.points.dtype == torch.float64 else x
-        batch = joint_batch(mu.batch, x.shape[:-2])
-        mu, x = mu.like(x).expand(batch), x if x.shape[:-2] == batch else x.expand(*batch, -1, -1)
+        mu, x = aligned(mu, x)
         kernel, symmetric, pairs = self.form(mu.space, x)
         plain = compilable(x, mu.points, mu.weights)
         if x.is_cpu and (plain or (symmetric and not gradient)) and not probes.is_fitted(kernel, x):

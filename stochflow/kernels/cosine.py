@@ -12,6 +12,7 @@ from torch import Tensor
 from stochflow.errors import InputError, positive
 from stochflow.kernels.features import FeatureKernel, outer
 from stochflow.laws import Space
+from stochflow.laws.measure import as_points
 from stochflow.numerics.fourier import cosine_sum
 from stochflow.numerics.inputs import as_tensor, checked
 
@@ -48,6 +49,7 @@ class Cosine(FeatureKernel):
         )
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        x, y = as_points(x, y)
         waves = self._angles(x[..., :, None, :] - y[..., None, :, :]).cos()
         return functools.reduce(torch.mul, (waves @ self.coefficients.to(x)).unbind(-1))
 

@@ -14,6 +14,7 @@ from stochflow.errors import positive, whole
 from stochflow.kernels.base import Kernel
 from stochflow.kernels.tiles import bounded, tile_size, tiled_sum
 from stochflow.laws import Measure
+from stochflow.laws.measure import as_points
 from stochflow.numerics import autodiff
 from stochflow.numerics.inputs import Number, along, checked, parameter
 from stochflow.numerics.noise import Noise
@@ -43,6 +44,7 @@ class FeatureKernel(Kernel):
         return 1.0
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        x, y = as_points(x, y)
         return (self.features(x) * self._signs(x)) @ self.features(y).mT
 
     def _torch_sum(self, mu: Measure, x: Tensor, gradient: bool) -> Tensor:
@@ -114,6 +116,7 @@ class Polynomial(FeatureKernel):
     offset: float = checked(positive, 1.0, or_zero=True)
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        x, y = as_points(x, y)
         return (self.offset + x @ y.mT) ** self.degree
 
     def rank(self, x: Tensor) -> int:

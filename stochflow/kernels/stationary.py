@@ -16,6 +16,7 @@ from stochflow.kernels import probes
 from stochflow.kernels.base import Kernel
 from stochflow.kernels.tiles import tiled_sum
 from stochflow.laws import Measure, Space
+from stochflow.laws.measure import as_points
 from stochflow.numerics.gridding import MAX_CELLS, ORDER, Lattice, bounds, fft_size, grid_sum
 
 GRID_TOLERANCE = 2e-9
@@ -37,6 +38,7 @@ class StationaryKernel(Kernel):
         """`[..., d]` → `[...]`."""
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        x, y = as_points(x, y)
         return self.profile(x[..., :, None, :] - y[..., None, :, :])
 
     def on(self, space: Space, dimension: int = 1) -> Kernel:

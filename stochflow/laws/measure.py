@@ -198,3 +198,22 @@ def same_dimension(first: int, second: int) -> None:
             f"points with {first} and {second} coordinates cannot be compared; "
             "a 1-D array means N points on the line, and one point in R^d is [[x1, ..., xd]]"
         )
+
+
+def as_points(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    """Two arguments as points `[..., N, d]` of one floating dtype and dimension."""
+    x, y = (
+        z if isinstance(z, Tensor) and z.ndim > 1 and z.is_floating_point() else Measure(z).points
+        for z in (x, y)
+    )
+    same_dimension(x.shape[-1], y.shape[-1])
+    return (x, y) if x.dtype == y.dtype else (x.double(), y.double())
+
+
+def aligned(mu: Measure, x: Any) -> tuple[Measure, Tensor]:
+    """A measure and some points, with one dtype, device and set of replicas."""
+    if x is mu.points:
+        return mu, x
+    x = as_points(x, mu.points)[0]
+    batch = joint_batch(mu.batch, x.shape[:-2])
+    return mu.like(x).expand(batch), x if x.shape[:-2] == batch else x.expand(*batch, -1, -1)

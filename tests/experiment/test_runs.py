@@ -107,6 +107,38 @@ def test_a_step_too_large_to_be_right_names_a_safe_one(dynamics, steps):
     assert final(dynamics, dt=safe, steps=200, dimension=dimension).points.isfinite().all()
 
 
+@pytest.mark.parametrize(
+    ("dynamics", "integrator"),
+    [
+        (harmonic(1e4), "tamed"),
+        (harmonic(190), "tamed"),
+        (harmonic(190), "heun"),
+        (sf.dynamics.Underdamped(Quadratic(5e4), 1, 1), "baoab"),
+        (sf.dynamics.Underdamped(Quadratic(100), 1, 1), "euler-maruyama"),
+        (SDE(lambda t, x: 12 * x.flip(-1) * torch.tensor([1, -1]) - x, 1), "euler-maruyama"),
+        (SDE(0, lambda t, x: 30 * x), "euler-maruyama"),
+    ],
+)
+def test_other_kinds_of_instability_are_found(dynamics, integrator):
+    with pytest.raises(sf.RunError, match="use dt = "):
+        final(dynamics, dimension=2, steps=1100, integrator=integrator)
+
+
+def van_der_pol(t, z):
+    x, v = z.unbind(-1)
+    return torch.stack([v, 2 * (1 - x**2) * v - x], -1)
+
+
+def lorenz(t, u):
+    x, y, z = u.unbind(-1)
+    return torch.stack([10 * (y - x), x * (28 - z) - y, x * y - 8 * z / 3], -1)
+
+
+@pytest.mark.parametrize(("drift", "dimension", "dt"), [(van_der_pol, 2, 0.01), (lorenz, 3, 0.002)])
+def test_cycles_and_chaos_are_not_taken_for_instability(drift, dimension, dt):
+    assert final(SDE(drift, 0.1), dimension=dimension, dt=dt, steps=6000).points.abs().max() < 60
+
+
 def test_the_discrete_algorithm_can_be_studied():
     x = final(harmonic(190), particles=20_000, steps=200, check_step=False)
     assert x.variance() == pytest.approx(1 / (190 * 0.05), rel=0.05)
@@ -165,6 +197,9 @@ def test_float32_may_come_to_rest_at_a_minimum():
         ({"metrics": {"m": sf.metrics.Mean}}, "an instance"),
         ({"metrics": {"m": lambda s: s.measure.points.mean()}, "replicas": 2}, "leading axis"),
         ({"metrics": {"m": lambda s: "text"}}, "real numbers"),
+        ({"metrics": {"m": lambda s: s.measure.points.add_(1)}}, "in place"),
+        ({"dynamics": SDE(lambda t, x: x @ torch.eye(1), 1)}, "give your tensors that dtype"),
+        ({"dynamics": SDE(lambda t, x: torch.sin(t) * x, 1)}, "t is a Python float"),
         ({"stop": sf.stopping.Below("W", 1)}, "stopping rule"),
         ({"dynamics": Quadratic()}, "must be a Dynamics"),
     ],

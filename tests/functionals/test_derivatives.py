@@ -95,6 +95,27 @@ def test_a_scipy_target_has_the_gradient_of_the_torch_one():
     close(ours, theirs, 1e-5)
 
 
+@pytest.mark.parametrize(
+    "functional",
+    [f.Quadratic(2), f.Potential(torch.square), f.Moments(torch.square, lambda m: m[..., 0])],
+)
+def test_other_points_are_read_as_a_measures_are(functional):
+    mu = cloud(0, 4, batch=(2,))
+    close(functional.first_variation(mu, [1, 2]).diff(), [[3], [3]])
+    close(functional.gradient(mu, torch.tensor([1, 2])), [[[2], [4]]] * 2)
+
+
+def test_a_first_variation_of_ones_own_gives_the_gradient():
+    class Opaque(sf.Functional):
+        def value(self, mu):
+            return torch.tensor(np.square(mu.points.numpy()).mean())
+
+        def first_variation(self, mu, x):
+            return x[..., 0] ** 2
+
+    close(Opaque().gradient(sf.Measure([1, 2])), [[2], [4]])
+
+
 def test_an_empty_atom_feels_the_others():
     close(Spread().gradient(sf.Measure([0, 5, 2], [1, 0, 1])), [[-2], [8], [2]])
 

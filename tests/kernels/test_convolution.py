@@ -81,6 +81,13 @@ def test_a_kernel_that_claims_to_be_definite_is(kernel, seed, d, scale):
     assert not kernel.definite or torch.linalg.eigvalsh(matrix)[0] >= -1e-12 * matrix.abs().max()
 
 
+@every_kernel
+def test_integers_lists_and_float32_give_the_float64_result(kernel):
+    x, y = sf.Measure([0, 1]).points, sf.Measure([2]).points
+    for pair in (([0, 1], [2]), (x.long(), y.long()), (x.float(), y)):
+        assert torch.equal(kernel(*pair), kernel(x, y))
+
+
 def test_only_indefinite_kernels_lack_the_claim():
     assert {name for name, kernel in KERNELS.items() if not kernel.definite} == {
         "energy",
