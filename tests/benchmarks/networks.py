@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stochflow.cli.output import table
 from stochflow.errors import AccuracyWarning
+from stochflow.tables import table
 from stochflow_rbm.network import Latency, Network
 from stochflow_rbm.network.approximation import brownian, decomposed
 from stochflow_rbm.network.batches import SIGMAS

@@ -4,19 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from stochflow.transforms import Estimate
-from stochflow_rbm.network.capacity import OutOfReach
 from stochflow_rbm.network.latency import Latency
+from stochflow_rbm.network.search import OutOfReach
 from stochflow_rbm.network.settings import Target
 from stochflow_rbm.network.solution import NetworkSolution
-
-
-def _finite(number: Any) -> float | None:
-    return float(number) if math.isfinite(number) else None
-
-
-def _plain(estimate: Estimate) -> dict[str, float | None]:
-    return {"value": _finite(estimate.value), "error": _finite(estimate.error)}
+from stochflow_rbm.output import plain
 
 
 def stations(solution: NetworkSolution) -> dict[str, Any]:
@@ -32,7 +24,7 @@ def stations(solution: NetworkSolution) -> dict[str, Any]:
             "servers": int(servers) if math.isfinite(servers) else None,
             "visit_rate": float(network.flows.throughput[k]),
             "load": float(network.flows.load[k]),
-            **{key: _plain(mean[k]) for key, mean in means.items()},
+            **{key: plain(mean[k]) for key, mean in means.items()},
         }
         for k, (name, servers) in enumerate(zip(network.names, network.servers, strict=True))
     }
@@ -43,9 +35,9 @@ def latency(law: Latency, quantiles: Sequence[float], times: Sequence[float]) ->
     return {
         "route": law.journey.label,
         "method": law.method,
-        "mean": _plain(law.mean()),
-        "quantiles": [{"q": q, **_plain(law.quantile(q))} for q in quantiles],
-        "tails": [{"t": t, **_plain(law.tail(t))} for t in times],
+        "mean": plain(law.mean()),
+        "quantiles": [{"q": q, **plain(law.quantile(q))} for q in quantiles],
+        "tails": [{"t": t, **plain(law.tail(t))} for t in times],
     }
 
 
@@ -57,7 +49,7 @@ def capacity(solution: NetworkSolution, target: Target, options: dict[str, Any])
         "route": law.journey.label,
         "quantile": target.quantile,
         "latency": target.latency,
-        "now": _plain(now),
+        "now": plain(now),
         "met": None if now.covers(target.latency) else bool(now.value < target.latency),
         "arrival_rate": float(network.flows.arrival_rate.sum()),
     }
@@ -66,13 +58,13 @@ def capacity(solution: NetworkSolution, target: Target, options: dict[str, Any])
         plan = network.fewest_servers(*question, stations=target.stations, **options)
         found["fewest_servers"] = {
             "servers": {network.names[k]: int(plan.servers[k]) for k in network.flows.queues},
-            "latency": _plain(plan.latency),
+            "latency": plain(plan.latency),
             "certain": plan.certain,
         }
     except OutOfReach as reason:
         found["fewest_servers"] = {"reason": str(reason)}
     try:
-        found["highest_arrival_rate"] = _plain(network.highest_arrival_rate(*question, **options))
+        found["highest_arrival_rate"] = plain(network.highest_arrival_rate(*question, **options))
     except OutOfReach as reason:
         found["highest_arrival_rate"] = {"reason": str(reason)}
     return found

@@ -29,7 +29,6 @@ class Approximation:
     """
 
     flows: Flows
-    source: str
     wait: Estimate
     chance: np.ndarray
     correlation: np.ndarray
@@ -43,7 +42,7 @@ def decomposed(flows: Flows) -> Approximation:
     local = flows.busy * flows.service_mean * (arrival_scv + flows.service_scv)
     long_run = wait * work_covariance(flows).diagonal() / np.where(local > 0, local, np.inf)
     estimate = Estimate(wait, _doubt(flows, wait, long_run, 0.3))
-    return Approximation(flows, "decomposition", estimate, chance, np.zeros((len(wait),) * 2))
+    return Approximation(flows, estimate, chance, np.zeros((len(wait),) * 2))
 
 
 def brownian(flows: Flows, method: "str | Solver", budget: float, seed: int) -> Approximation:
@@ -61,7 +60,7 @@ def brownian(flows: Flows, method: "str | Solver", budget: float, seed: int) -> 
         flows, scv=flows.scv.clip(LEAST_SCV), arrival_scv=flows.arrival_scv.clip(LEAST_SCV)
     )
     try:
-        name, mean, covariance = _moments(noisy, method, budget, seed)
+        mean, covariance = _moments(noisy, method, budget, seed)
     except StochflowError:
         if method != "auto":
             raise
@@ -80,12 +79,12 @@ def brownian(flows: Flows, method: "str | Solver", budget: float, seed: int) -> 
     correlation = np.zeros_like(plain.correlation)
     correlation[np.ix_(queues, queues)] = (covariance / np.outer(spread, spread)).clip(-1, 1)
     error = _doubt(flows, wait, plain.wait.value, unsure)
-    return Approximation(flows, f"RBM ({name})", Estimate(wait, error), plain.chance, correlation)
+    return Approximation(flows, Estimate(wait, error), plain.chance, correlation)
 
 
 def _moments(
     flows: Flows, method: "str | Solver", budget: float, seed: int
-) -> tuple[str, Estimate, np.ndarray]:
+) -> tuple[Estimate, np.ndarray]:
     from stochflow_rbm.model import RBM
 
     with warnings.catch_warnings():
@@ -93,7 +92,7 @@ def _moments(
         law = RBM(*heavy_traffic(flows)).stationary(
             method, rtol=0.05, budget=budget, seed=seed, assume_stable=True
         )
-        return law.method, law.mean(), law.covariance().value
+        return law.mean(), law.covariance().value
 
 
 def _doubt(

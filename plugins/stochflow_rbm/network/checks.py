@@ -29,9 +29,23 @@ _UNSUPPORTED = {
     ),
 }
 
+# The nearest valid key is a trap for these: its value is another number.
+_CONVERSIONS = {
+    "service_rate": "give the time of one service instead: service_mean = 1 / rate",
+    "interarrival": "give the rate instead: arrival_rate = 1 / mean gap",
+    "arrival_mean": "give the rate instead: arrival_rate = 1 / mean gap",
+    **dict.fromkeys(
+        ["_cv", "_sd", "_std", "_var"],
+        "give the SCV instead, as service_scv or arrival_scv: (standard deviation / mean)²",
+    ),
+}
+
 
 def refuse_unsupported(key: str, where: str = "") -> None:
-    """Refuse a key that asks for priorities, finite buffers or a closed network."""
+    """Refuse a key for priorities, finite buffers, a closed network, or a value to convert."""
+    for stem, advice in _CONVERSIONS.items():
+        if stem in key.lower():
+            raise InputError(f"{where}there is no {key!r}; {advice}")
     for reason, stems in _UNSUPPORTED.items():
         if any(stem in key.lower() for stem in stems.split()):
             raise InputError(f"{where}{reason}; remove {key!r}")
@@ -72,7 +86,7 @@ def servers(name: str, value: Any) -> float:
 
 def probability(name: str, value: Any) -> float:
     """A number strictly between 0 and 1."""
-    if not 0 < finite(name, value) < 1:
+    if isinstance(value, str) or not 0 < finite(name, value) < 1:
         raise InputError(f"{name} must lie between 0 and 1, as 0.99 does for p99; got {value!r}")
     return float(value)
 
@@ -90,6 +104,13 @@ def sequence(name: str, values: Any) -> Sequence[Any]:
     if not _is_list(values := _plain(values)) or not values:
         raise InputError(f"{name} must be a list with at least one entry, got {values!r}")
     return values
+
+
+def listed(name: str, values: Any) -> list[Any]:
+    """The entries of any iterable but a text, which would give its letters."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InputError(f"{name} must be a list, got {values!r}")
+    return list(values)
 
 
 def mapping(name: str, values: Any, kind: type) -> Mapping[Any, Any]:
@@ -127,12 +148,12 @@ def arrival_rates(values: Any, labels: Sequence[str]) -> np.ndarray:
     return each("arrival_rates", values, labels, rate)
 
 
-def names(given: Iterable[str] | None, service_means: Any) -> tuple[str, ...]:
-    """The names of the stations, which default to their positions."""
+def names(given: Iterable[str] | None, **columns: Any) -> tuple[str, ...]:
+    """The names of the stations. They default to the positions in the first list of `columns`."""
     if given is None:
-        means = _plain(service_means)
-        given = map(str, range(len(sequence("service_means", means)) if _is_list(means) else 1))
-    chosen = tuple(sequence("names", given if isinstance(given, str) else list(given)))
+        sizes = (len(sequence(key, v)) for key, v in columns.items() if _is_list(_plain(v)))
+        given = map(str, range(next(sizes, 1)))
+    chosen = tuple(sequence("names", listed("names", given)))
     if len(chosen) > MAX_STATIONS:
         raise InputError(f"there are {len(chosen):,} stations; the limit is {MAX_STATIONS:,}")
     for name, count in Counter(chosen).items():
@@ -198,14 +219,9 @@ def has_traffic(classes: int) -> None:
         raise InputError(f"the routes have {classes:,} visits in all; the limit is {MAX_CLASSES:,}")
 
 
-def least_servers(flows: Flows) -> np.ndarray:
-    """The fewest servers that keep each station's load below one."""
-    return np.floor(flows.busy * (1 + 1e-12)) + 1
-
-
 def below_capacity(flows: Flows, labels: Sequence[str]) -> None:
     """Refuse a load of one or more, rounding included."""
-    least = least_servers(flows)
+    least = flows.least_servers
     problems = [
         f"{labels[k]} is overloaded: its load is {flows.load[k]:.4g} ({flows.throughput[k]:.4g} "
         f"visits per unit of time × {flows.service_mean[k]:.4g} each ÷ {flows.servers[k]:.0f}), "

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from stochflow_rbm.network.brownian import work_covariance
-from stochflow_rbm.network.flows import Flows
+from stochflow_rbm.network.flows import Flows, accumulated
 
 
 def erlang_c(servers: np.ndarray, busy: np.ndarray) -> np.ndarray:
@@ -83,6 +83,6 @@ def scales(flows: Flows) -> Scales:
     delay[queues] = (variance / (2 * slack * np.maximum(flows.busy, 1e-300)))[queues]
     wait = waits(flows, smoothness)[0]
     # The slowest job: every visit's mean once, or repeatedly if it is apt to come back.
-    stay = flows.visits(flows.mean + wait[flows.station], backward=True).max()
+    stay = accumulated(flows.routing, flows.mean + wait[flows.station], backward=True).max()
     longest = (flows.mean * flows.scv).max()
     return Scales(wait, delay, relaxation, relaxation.max() + stay + longest)

@@ -4,88 +4,20 @@ In a first-come first-served station a job's departure is settled when it arrive
 one kind of event, an arrival at a station, and each visit costs one.
 """
 
-from typing import NamedTuple
-
 import numba
 import numpy as np
 
-_BITS, _LOWEST, _HIGHEST = 7, -18, 14
-EDGES = np.r_[
-    0.0, np.outer(2.0 ** np.arange(_LOWEST, _HIGHEST), 1 + np.arange(2**_BITS) / 2**_BITS).ravel()
-]
-"""The left edges of a histogram's bins, 128 to the octave. A float's leading bits give its bin."""
-
-SLICE = 32
-"""The events for which the weights of the control variates are held fixed."""
-
-POWERS = 3
-
-JOB = np.dtype(
-    [("kind", "i4"), ("origin", "i4"), ("visits", "i8"), ("waited", "f8"), ("spent", "f8")]
+from stochflow_rbm.network.layout import (
+    BITS,
+    EDGES,
+    LOWEST,
+    POWERS,
+    SLICE,
+    Probes,
+    Rules,
+    State,
+    Totals,
 )
-VISIT = np.dtype([("station", "i8"), ("waited", "f8"), ("spent", "f8")])
-
-
-class Rules(NamedTuple):
-    """The network by class of job. Class c moves by the entries `move_start[c]:move_start[c+1]`."""
-
-    station: np.ndarray
-    mean: np.ndarray
-    scv: np.ndarray
-    gap_mean: np.ndarray
-    gap_scv: np.ndarray
-    move_start: np.ndarray
-    move_below: np.ndarray
-    move_to: np.ndarray
-    server_start: np.ndarray
-
-
-class Probes(NamedTuple):
-    """What to measure: journeys, and the noise in the work for the `controlled` stations.
-
-    Journey j is a whole stay if `origins[j]` marks a class, and else `stations[j, :length[j]]`.
-    `work` is [class, controlled] with a last row of zeros, and `onward` its mean after a move.
-    """
-
-    origins: np.ndarray
-    stations: np.ndarray
-    length: np.ndarray
-    floor: np.ndarray
-    unit: np.ndarray
-    controlled: np.ndarray
-    wait_unit: np.ndarray
-    work: np.ndarray
-    onward: np.ndarray
-
-
-class State(NamedTuple):
-    """The first `size[0]` entries of `due` and `order` are a heap of the jobs' next arrivals.
-
-    The rest of `order` lists the unused places in `jobs`. `free` holds a heap for each station,
-    of the times at which its servers will be done. `pause` postpones a stream's next job.
-    """
-
-    size: np.ndarray
-    due: np.ndarray
-    order: np.ndarray
-    jobs: np.ndarray
-    recent: np.ndarray
-    free: np.ndarray
-    serving: np.ndarray
-    pause: np.ndarray
-    noise: np.ndarray
-    level: np.ndarray
-
-
-class Totals(NamedTuple):
-    """Sums over a batch of events, or with a leading axis over several."""
-
-    visits: np.ndarray
-    station_wait: np.ndarray
-    journey_wait: np.ndarray
-    histogram: np.ndarray
-    controls: np.ndarray
-
 
 _inline = numba.njit(forceinline=True, error_model="numpy")
 
@@ -165,7 +97,7 @@ def _record(probes: Probes, state: State, totals: Totals, number: int) -> None:
         elif job.kind >= 0 or not probes.origins[j, job.origin]:
             continue
         bits = int(np.float64((spent - probes.floor[j]) / probes.unit[j]).view(np.int64))
-        index = (bits >> (52 - _BITS)) - ((1023 + _LOWEST) << _BITS) + 1
+        index = (bits >> (52 - BITS)) - ((1023 + LOWEST) << BITS) + 1
         totals.histogram[j, min(max(index, 0), len(EDGES) - 1)] += 1
         totals.journey_wait[j] += waited
 

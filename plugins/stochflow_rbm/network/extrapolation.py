@@ -6,8 +6,8 @@ import numpy as np
 from stochflow.transforms import Estimate
 from stochflow_rbm.network.approximation import Approximation
 from stochflow_rbm.network.band import DEEPEST, Band, depth
-from stochflow_rbm.network.events import EDGES
 from stochflow_rbm.network.journeys import Journey
+from stochflow_rbm.network.layout import EDGES
 from stochflow_rbm.network.transform import LatencyTransform
 
 DEPTHS = np.r_[0, np.geomspace(1e-3, DEEPEST, 600)]

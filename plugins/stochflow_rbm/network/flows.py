@@ -23,6 +23,12 @@ def leaving(routing: sparse.sparray) -> np.ndarray:
     return np.where(rest > ROUNDING, rest, 0.0)
 
 
+def accumulated(moves: sparse.sparray, values: np.ndarray, *, backward: bool = False) -> np.ndarray:
+    """The sum over all paths: (I − Mᵀ)⁻¹ `values`, or (I − M)⁻¹ `values` if `backward`."""
+    system = sparse.eye_array(moves.shape[0]) - moves
+    return splu(system.tocsc()).solve(values, "N" if backward else "T")
+
+
 @attrs.frozen(eq=False)
 class Flows:
     """A class is the randomly routed jobs at one station, or one visit of a fixed route.
@@ -40,11 +46,6 @@ class Flows:
     scv: np.ndarray
     routing: sparse.csr_array
 
-    def visits(self, entries: np.ndarray, *, backward: bool = False) -> np.ndarray:
-        """(I − Pᵀ)⁻¹ `entries`, or (I − P)⁻¹ `entries` if `backward`."""
-        system = sparse.eye_array(len(self.station)) - self.routing
-        return splu(system.tocsc()).solve(entries, "N" if backward else "T")
-
     def per_station(self, values: np.ndarray) -> np.ndarray:
         """The sum of `values` over the classes of each station."""
         return np.bincount(self.station, values, len(self.servers))
@@ -56,7 +57,7 @@ class Flows:
     @cached_property
     def rate(self) -> np.ndarray:
         """The visits per unit of time, by class."""
-        return self.visits(self.arrival_rate)
+        return accumulated(self.routing, self.arrival_rate)
 
     @cached_property
     def throughput(self) -> np.ndarray:
@@ -88,6 +89,11 @@ class Flows:
     def load(self) -> np.ndarray:
         """The busy fraction of each station's servers; zero at a pure delay."""
         return self.busy / self.servers
+
+    @cached_property
+    def least_servers(self) -> np.ndarray:
+        """The fewest servers that keep each station's load below one, rounding included."""
+        return np.floor(self.busy * (1 + 1e-12)) + 1
 
     @cached_property
     def queues(self) -> np.ndarray:
@@ -123,4 +129,4 @@ class Flows:
         """The mean work that a job of each class has yet to bring to each station."""
         own = np.zeros((len(self.station), len(self.servers)))
         own[np.arange(len(own)), self.station] = self.mean
-        return self.visits(own, backward=True)
+        return accumulated(self.routing, own, backward=True)

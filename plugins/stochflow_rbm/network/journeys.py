@@ -7,12 +7,11 @@ import attrs
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import splu
 
 from stochflow.errors import InputError
 from stochflow_rbm.network import checks
 from stochflow_rbm.network.decomposition import scales
-from stochflow_rbm.network.flows import Flows, leaving, reachable
+from stochflow_rbm.network.flows import Flows, accumulated, leaving, reachable
 
 if TYPE_CHECKING:
     from stochflow_rbm.network.model import Network
@@ -52,15 +51,10 @@ class Journey:
         """The probability that each step is the last."""
         return leaving(self.moves)
 
-    def accumulate(self, values: np.ndarray, *, backward: bool = False) -> np.ndarray:
-        """(I − Mᵀ)⁻¹ `values`, or (I − M)⁻¹ `values` if `backward`, with M = `moves`."""
-        system = sparse.eye_array(len(self.classes)) - self.moves
-        return splu(system.tocsc()).solve(values, "N" if backward else "T")
-
     @cached_property
     def visits(self) -> np.ndarray:
         """How often a journey takes each step, on average."""
-        return self.accumulate(self.first)
+        return accumulated(self.moves, self.first)
 
     @cached_property
     def service(self) -> float:
@@ -153,7 +147,7 @@ def _conditioned(
     """The rate, steps, start and moves of the paths that reach an end (Doob's h-transform)."""
     steps = np.flatnonzero(reachable(moves, starts > 0) & reachable(moves.T, ends > 0))
     moves = moves[steps][:, steps]
-    h = splu((sparse.eye_array(len(steps)) - moves).tocsc()).solve(ends[steps])
+    h = accumulated(moves, ends[steps], backward=True)
     rate = float(starts[steps] @ h)
     moves = sparse.diags_array(1 / h) @ moves @ sparse.diags_array(h)
     return rate, steps, starts[steps] * h / rate, sparse.csr_array(moves)

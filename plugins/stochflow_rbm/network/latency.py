@@ -11,9 +11,10 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stochflow.errors import AccuracyWarning, InputError
+from stochflow.errors import AccuracyWarning
 from stochflow.transforms import Estimate, TransformLaw
 from stochflow.transforms.evaluation import real_array
+from stochflow_rbm import checks
 from stochflow_rbm.network import extrapolation
 from stochflow_rbm.network.approximation import Approximation, decomposed
 from stochflow_rbm.network.band import Band, depth
@@ -130,9 +131,7 @@ class Latency:
 
     def quantile(self, q: ArrayLike) -> Estimate:
         """The least t with P(latency ≤ t) ≥ q."""
-        levels, floor = real_array("q", q), self.journey.floor
-        if not ((levels > 0) & (levels < 1)).all():
-            raise InputError(f"q must lie between 0 and 1, as 0.99 does for p99; got {q!r}")
+        levels, floor = checks.levels(q), self.journey.floor
 
         def of(law: Band | TransformLaw) -> Estimate:
             above = law.quantile(levels)
@@ -145,7 +144,13 @@ class Latency:
         """The tail of this latency, and of any others, with their error bands."""
         from stochflow_rbm.network.plot import tails
 
-        return tails([self, *others], unit)
+        return tails([latency._sketch() for latency in (self, *others)], unit)
+
+    def _sketch(self) -> "Latency":
+        """`as_is`, continued by the decomposition: for a decade of tail, an RBM is not worth it."""
+        if self.reach == 1:
+            return self.as_is
+        return attrs.evolve(self.as_is, approximate=lambda: decomposed(self.journey.flows))
 
     def _read(
         self, question: Callable[[Band], Estimate], size: Callable[[Estimate], np.ndarray]

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,9 +14,10 @@ from scipy import sparse
 
 from stochflow.errors import InputError, unknown
 from stochflow.transforms import Estimate
-from stochflow_rbm.network import capacity, checks
+from stochflow_rbm.network import checks, staffing, throughput
 from stochflow_rbm.network.brownian import heavy_traffic
 from stochflow_rbm.network.flows import Flows, leaving, reachable
+from stochflow_rbm.network.search import Search
 from stochflow_rbm.network.solution import NetworkSolution
 
 if TYPE_CHECKING:
@@ -80,7 +82,7 @@ class Network:
         for key in unsupported:
             checks.refuse_unsupported(key)
             raise unknown("argument", key, _ARGUMENTS)
-        self.names = checks.names(names, service_means)
+        self.names = checks.names(names, service_means=service_means, arrival_rates=arrival_rates)
         labels = self._labels = [
             f"station {k if names is None else repr(name)}" for k, name in enumerate(self.names)
         ]
@@ -91,7 +93,7 @@ class Network:
         self.service_scv = checks.each("service_scv", service_scv, labels, checks.scv)
         self.servers = checks.each("servers", servers, labels, checks.servers)
         self.routes = {
-            name: self._route(f"route {name!r}", route)
+            name: self._route(name, route)
             for name, route in checks.mapping("routes", routes, Route).items()
         }
         self.breakdowns = {
@@ -116,6 +118,11 @@ class Network:
     def bottleneck(self) -> str | None:
         """The name of the station with the highest load, unless all are pure delays."""
         return self.names[self.load.argmax()] if self.load.any() else None
+
+    @property
+    def active_routes(self) -> list[str]:
+        """The names of the fixed routes that have traffic."""
+        return [name for name, route in self.routes.items() if route.arrival_rate]
 
     @cached_property
     def rbm(self) -> "RBM":
@@ -155,14 +162,14 @@ class Network:
         rtol: float = 0.02,
         budget: float = 20,
         seed: int = 0,
-    ) -> capacity.Staffing:
+    ) -> staffing.Staffing:
         """The fewest servers in all that keep a `quantile` of the latency within `latency`.
 
         `quantile=None` bounds the mean. Only `stations` are sized; the default is every queue.
         The plan meets the target with its whole error bar.
         """
-        search = capacity.Search(latency, quantile, route, rtol, budget, seed)
-        return capacity.fewest_servers(self, search, stations)
+        search = Search(latency, quantile, route, rtol, budget, seed)
+        return staffing.fewest_servers(self, search, stations)
 
     def highest_arrival_rate(
         self,
@@ -178,14 +185,15 @@ class Network:
 
         All streams grow in proportion. `value - error` is a rate that meets the target.
         """
-        search = capacity.Search(latency, quantile, route, rtol, budget, seed)
-        return capacity.highest_arrival_rate(self, search)
+        search = Search(latency, quantile, route, rtol, budget, seed)
+        return throughput.highest_arrival_rate(self, search)
 
     def index(self, station: Station) -> int:
         """The position of a station that is given by name or by position."""
         if isinstance(station, str):
             return self.names.index(checks.match("station", station, self.names))
-        if isinstance(station, bool) or station not in range(len(self.names)):
+        is_number = isinstance(station, numbers.Real) and not isinstance(station, bool)
+        if not is_number or station not in range(len(self.names)):
             raise InputError(
                 f"there is no station {station!r}; give a name, or 0 to {len(self.names) - 1}"
             )
@@ -197,7 +205,10 @@ class Network:
         current["service_means"] = [None if math.isnan(m) else m for m in self.service_means]
         return Network(**current | changes)
 
-    def _route(self, label: str, route: Route) -> Route:
+    def _route(self, name: str, route: Route) -> Route:
+        if not isinstance(name, str):
+            raise InputError(f"the names of the routes must be strings; got {name!r}")
+        label = f"route {name!r}"
         try:
             stations = [self.index(s) for s in checks.sequence("stations", route.stations)]
         except InputError as error:

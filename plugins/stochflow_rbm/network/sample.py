@@ -9,9 +9,9 @@ from stochflow.transforms import Estimate
 from stochflow_rbm.network.band import Band
 from stochflow_rbm.network.batches import Batches
 from stochflow_rbm.network.decomposition import scales
-from stochflow_rbm.network.events import EDGES, Totals
 from stochflow_rbm.network.flows import Flows
 from stochflow_rbm.network.journeys import Journey
+from stochflow_rbm.network.layout import EDGES, Totals
 
 UNSEEN = 6.0
 """An event that would occur this often in a run on average is missed once in 400 runs."""
@@ -27,9 +27,6 @@ class Sample:
         self._slots = {journey.key: slot for slot, journey in enumerate(journeys)}
         self._batches = Batches(totals.controls.reshape(len(totals.controls), -1))
         self._duration = totals.visits.sum() / flows.rate.sum()
-
-    def __contains__(self, journey: Journey) -> bool:
-        return journey.key in self._slots
 
     @cached_property
     def _unseen_wait(self) -> np.ndarray:

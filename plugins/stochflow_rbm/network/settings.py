@@ -8,13 +8,14 @@ import numpy as np
 
 from stochflow.cli.settings import known_keys, spelling
 from stochflow.errors import InputError, positive
+from stochflow_rbm.checks import levels, real_array
 from stochflow_rbm.network import checks
-from stochflow_rbm.network.capacity import sized_stations
 from stochflow_rbm.network.journeys import journey
 from stochflow_rbm.network.model import Breakdowns, Network, Route
+from stochflow_rbm.network.staffing import sized_stations
 
-OPTIONS = "method", "rtol", "budget", "seed"
-_FILE = "stations", "routes", "target", "report", "time_unit", *OPTIONS
+_OPTIONS = "method", "rtol", "budget", "seed"
+_FILE = "stations", "routes", "target", "report", "time_unit", "tails", "quantiles", *_OPTIONS
 _STATION = "arrival_rate", "arrival_scv", "servers", "service_mean", "service_scv", "routing"
 
 
@@ -29,22 +30,23 @@ class Target:
 
 
 class Study(NamedTuple):
-    """A network, the routes to report, a target or `None`, and the options of `solve`."""
+    """A network, the routes and the points of their laws to report, and the options of `solve`."""
 
     network: Network
     routes: list[Any]
+    tails: list[float]
+    quantiles: list[float]
     target: Target | None
     unit: str
     options: dict[str, Any]
 
 
-def study(settings: dict[str, Any]) -> Study:
-    """All that a file asks for, checked."""
+def study(settings: dict[str, Any], **given: Any) -> Study:
+    """All that a file asks for, checked. What is `given`, unless `None`, overrides the file."""
     file = _table(settings, _FILE, "the file")
+    file |= {key: value for key, value in given.items() if value is not None}
     network = _network(_named(file, "stations"), _named(file, "routes"))
-    routes = [None, *(name for name, route in network.routes.items() if route.arrival_rate)]
-    if "report" in file and file["report"] != []:
-        routes += checks.sequence("report", file["report"])
+    routes = [None, *network.active_routes, *checks.listed("report", file.get("report", []))]
     for route in routes:
         if isinstance(route, int) or (route in network.names and route not in network.routes):
             raise InputError(
@@ -58,8 +60,13 @@ def study(settings: dict[str, Any]) -> Study:
     unit = file.get("time_unit", "")
     if not isinstance(unit, str):
         raise InputError(f'time_unit must be a label such as "ms", got {unit!r}')
-    options = {key: file[key] for key in OPTIONS if key in file}
-    return Study(network, list(distinct.values()), target, unit.strip(), options)
+    if not isinstance(file.get("method", ""), str):
+        raise InputError(f"method must be a name, got {file['method']!r}")
+    tails = real_array("tails", file.get("tails", [])).ravel().tolist()
+    points = real_array("quantiles", file.get("quantiles", [0.5, 0.95, 0.99]))
+    quantiles = levels(points).ravel().tolist()
+    options = {key: file[key] for key in _OPTIONS if key in file}
+    return Study(network, list(distinct.values()), tails, quantiles, target, unit.strip(), options)
 
 
 def _table(table: Any, keys: Any, where: str) -> dict[str, Any]:
@@ -84,7 +91,7 @@ def _record(kind: Any, table: Any, where: str) -> Any:
 
 
 def _network(tables: dict[str, Any], route_tables: dict[str, Any]) -> Network:
-    names, failures = checks.names(tables, None), attrs.fields_dict(Breakdowns)
+    names, failures = checks.names(tables), attrs.fields_dict(Breakdowns)
     position = {name: k for k, name in enumerate(names)}
     routing, rows, breakdowns, mentioned = np.zeros((len(names),) * 2), [], {}, set()
     for name, table in tables.items():
@@ -130,7 +137,9 @@ def _onward(table: Any, names: dict[str, int], where: str) -> dict[str, float]:
         try:
             name = checks.match("station", key, names)
         except InputError as error:
-            raise InputError(f"{where} routes to the {error}") from None
+            raise InputError(
+                f"{where} routes to the {error}. Jobs that are not routed leave the network"
+            ) from None
         if name in onward:
             raise InputError(f"{where} routes to {name!r} twice; keep one entry")
         onward[name] = checks.rate(f"{where}: the routing to {name!r}", chance)

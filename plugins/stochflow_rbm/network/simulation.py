@@ -6,20 +6,18 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from stochflow.errors import StochflowError
-from stochflow_rbm.network import events
+from stochflow_rbm.network import layout
 from stochflow_rbm.network.decomposition import scales
 from stochflow_rbm.network.exactness import surely_stable
-from stochflow_rbm.network.flows import Flows, leaving
+from stochflow_rbm.network.flows import Flows
 from stochflow_rbm.network.journeys import Journey
 from stochflow_rbm.network.sample import Sample
 
 BATCHES = 256
 MEMORIES = 160
 """The least length of a run, in multiples of the network's memory. A 16th is warm-up."""
-CONTROLLED = 6
 MAX_BYTES = 500_000_000
 
 
@@ -37,15 +35,15 @@ class Simulation:
         self._seconds, self.spent = seconds, 0.0
         self._least = max(MEMORIES * scales(flows).memory * flows.rate.sum(), 2.0**17)
         self._rng = np.random.default_rng(seed)
-        self._rules, self._probes = _rules(flows), _probes(flows, journeys)
-        self._state = self._empty()
+        self._rules, self._probes = layout.rules_of(flows), layout.probes_of(flows, journeys)
+        self._state = layout.empty(flows, self._rules, self._probes, self._rng)
         size, count = len(flows.servers), len(journeys)
-        self._totals = events.Totals(
+        self._totals = layout.Totals(
             np.zeros((BATCHES, size)),
             np.zeros((BATCHES, size)),
             np.zeros((BATCHES, count)),
-            np.zeros((BATCHES, count, len(events.EDGES)), np.uint32),
-            np.zeros((BATCHES, len(self._probes.controlled), events.POWERS)),
+            np.zeros((BATCHES, count, len(layout.EDGES)), np.uint32),
+            np.zeros((BATCHES, len(self._probes.controlled), layout.POWERS)),
         )
         self._crowd = np.zeros(BATCHES)
         self._count, self._slices = 0, 8
@@ -54,7 +52,7 @@ class Simulation:
     @property
     def visits(self) -> int:
         """The visits simulated so far."""
-        return self._count * self._slices * events.SLICE
+        return self._count * self._slices * layout.SLICE
 
     def run(self, shortfall: Callable[[Sample], float]) -> Sample | None:
         """Go on until `shortfall`, the ratio of the errors to those wanted, is at most one.
@@ -87,7 +85,7 @@ class Simulation:
 
     def _sample(self) -> Sample:
         kept = slice(self._count // 16, self._count)
-        totals = events.Totals(*(sums[kept].copy() for sums in self._totals))
+        totals = layout.Totals(*(sums[kept].copy() for sums in self._totals))
         return Sample(self.flows, self.journeys, totals, self.visits)
 
     def _refuse_growth(self, crowd: np.ndarray, times_expected: float) -> None:
@@ -114,7 +112,7 @@ class Simulation:
         while left := self._advance(left):
             if 2 * sum(array.nbytes for array in self._state) > MAX_BYTES:
                 return False
-            self._state = _doubled(self._state)
+            self._state = layout.doubled(self._state)
         state = self._state
         self._crowd[self._count] = state.size[0]
         self._count += 1
@@ -128,29 +126,10 @@ class Simulation:
         return True
 
     def _advance(self, slices: int) -> int:
-        totals = events.Totals(*(sums[self._count] for sums in self._totals))
-        return events.advance(self._rng, slices, self._rules, self._probes, self._state, totals)
+        from stochflow_rbm.network.events import advance  # formulas need not wait for numba
 
-    def _empty(self) -> events.State:
-        origins = np.flatnonzero(self.flows.arrival_rate)
-        room, longest = 1024 + len(origins), self._probes.length.max()
-        depth = 2 ** math.ceil(math.log2(longest)) if longest else 0
-        jobs, due = np.zeros(room, events.JOB), np.zeros(room)
-        first = self._rules.gap_mean[origins] * self._rng.random(len(origins))
-        due[: len(origins)] = np.sort(first)
-        jobs["kind"][: len(origins)] = jobs["origin"][: len(origins)] = origins[first.argsort()]
-        servers, controlled = self._rules.server_start[-1], len(self._probes.controlled)
-        return events.State(
-            np.array([len(origins)]),
-            due,
-            np.arange(room),
-            jobs,
-            np.zeros((room, depth), events.VISIT),
-            np.zeros(servers),
-            np.zeros(servers, np.int64),
-            np.zeros(len(self.flows.station)),
-            *np.zeros((2, controlled)),
-        )
+        totals = layout.Totals(*(sums[self._count] for sums in self._totals))
+        return advance(self._rng, slices, self._rules, self._probes, self._state, totals)
 
 
 class Run(NamedTuple):
@@ -164,54 +143,3 @@ def _is_level(crowd: np.ndarray) -> bool:
     """Whether the number of jobs forgets itself within a 32nd of the run."""
     groups = np.array([part.mean() for part in np.array_split(crowd, 32)]) - crowd.mean()
     return bool(groups[1:] @ groups[:-1] <= 0.6 * groups @ groups or abs(groups).max() < 2)
-
-
-def _doubled(state: events.State) -> events.State:
-    room = len(state.due)
-    return state._replace(
-        due=np.r_[state.due, state.due],
-        order=np.r_[state.order, np.arange(room, 2 * room)],
-        jobs=np.concatenate([state.jobs, state.jobs]),
-        recent=np.concatenate([state.recent, state.recent]),
-    )
-
-
-def _rules(flows: Flows) -> events.Rules:
-    moves = sparse.csr_array(sparse.hstack([leaving(flows.routing)[:, None], flows.routing]))
-    rows = np.split(moves.data, moves.indptr[1:-1])
-    servers = np.where(flows.load > 0, flows.servers, 0).astype(int)
-    return events.Rules(
-        flows.station,
-        flows.mean,
-        flows.scv,
-        1 / np.where(flows.arrival_rate > 0, flows.arrival_rate, 1.0),
-        flows.arrival_scv,
-        moves.indptr.astype(int),
-        np.concatenate([row.cumsum() for row in rows]),
-        moves.indices.astype(int) - 1,
-        np.r_[0, servers.cumsum()],
-    )
-
-
-def _probes(flows: Flows, journeys: Sequence[Journey]) -> events.Probes:
-    length = np.array([len(journey.stations) for journey in journeys])
-    origins = np.zeros((len(journeys), len(flows.station)), bool)
-    stations = np.zeros((len(journeys), length.max()), int)
-    for j, journey in enumerate(journeys):
-        origins[j, list(journey.origins)] = True
-        stations[j, : length[j]] = journey.stations
-    scale = scales(flows)
-    luck = scale.relaxation * (flows.throughput * scale.wait) ** 2
-    controlled = np.argsort(-luck)[: min(CONTROLLED, (luck > 1e-3 * luck.max()).sum())].copy()
-    work = flows.work[:, controlled]
-    return events.Probes(
-        origins,
-        stations,
-        length,
-        np.array([journey.floor for journey in journeys]),
-        np.array([journey.unit for journey in journeys]),
-        controlled,
-        scale.delay[controlled],
-        np.ascontiguousarray(np.vstack([work, np.zeros(len(controlled))])),
-        np.ascontiguousarray(flows.routing @ work),
-    )

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stochflow.errors import InputError, positive, unknown, whole
+from stochflow.errors import positive, unknown, whole
 from stochflow.registry import components, instance
 from stochflow.transforms import Estimate
-from stochflow_rbm.network.approximation import brownian, decomposed
+from stochflow_rbm.network import checks
+from stochflow_rbm.network.approximation import Approximation, brownian, decomposed
 from stochflow_rbm.network.exactness import exact_stations, has_exact_law, has_exact_mean
 from stochflow_rbm.network.journeys import Journey, Key, journey
 from stochflow_rbm.network.latency import Latency, better, checked
@@ -45,21 +46,16 @@ class NetworkSolution:
         self.network, self._flows = network, network.flows
         self.rtol, self._budget = positive("rtol", rtol), positive("budget", budget)
         self._seed = whole("seed", seed, least=0)
-        self._method, solver = _methods(method)
-        self._approximate = functools.cache(
-            functools.partial(brownian, self._flows, solver, RBM_SHARE * self._budget, self._seed)
-        )
+        self._method, self._solver = _methods(method)
+        self._approximation: Approximation | None = None
         self._formulas = self._method != "simulation"
         self._exact = exact_stations(self._flows) & (self._formulas | (self._flows.load == 0))
         self._runs: dict[Key, Run] = {}
         self._stations: Sample | None = None
 
-        if isinstance(routes, str):
-            raise InputError(f"routes must be a list of routes, as in [{routes!r}]")
-        wanted = list(routes)
+        wanted = checks.listed("routes", routes)
         if not self._exact.all():
-            named = [name for name, route in network.routes.items() if route.arrival_rate]
-            wanted += [None, *named[: JOURNEYS_PER_RUN - 1]]
+            wanted += [None, *network.active_routes[: JOURNEYS_PER_RUN - 1]]
         paths = list({(path := journey(network, route)).key: path for route in wanted}.values())
         for n in range(0, len(paths), JOURNEYS_PER_RUN):
             self._simulate(paths[n : n + JOURNEYS_PER_RUN], stations=n == 0)
@@ -105,13 +101,19 @@ class NetworkSolution:
         A route that `solve` did not measure takes a simulation of its own, with the same budget.
         """
         wanted = journey(self.network, route)
-
-        def measure() -> Run:
-            if wanted.key not in self._runs:
-                self._simulate([wanted], stations=False)
-            return self._runs[wanted.key]
-
+        measure = functools.partial(self._measure, wanted)
         return Latency(wanted, self._approximate, measure, self.rtol, self._formulas)
+
+    def _measure(self, path: Journey) -> Run:
+        if path.key not in self._runs:
+            self._simulate([path], stations=False)
+        return self._runs[path.key]
+
+    def _approximate(self) -> Approximation:
+        if self._approximation is None:
+            seconds = RBM_SHARE * self._budget
+            self._approximation = brownian(self._flows, self._solver, seconds, self._seed)
+        return self._approximation
 
     def _scaled(self, what: str, factor: Any, offset: Any) -> Estimate:
         wait = self._wait
@@ -142,18 +144,18 @@ class NetworkSolution:
 
     def _simulate(self, journeys: Sequence[Journey], *, stations: bool) -> None:
         """Measure what no formula gives exactly, of these journeys and of the stations."""
-        unknown = [j for j in journeys if not (self._formulas and has_exact_law(j))]
-        means = [j for j in unknown if not (self._formulas and has_exact_mean(j))]
+        laws = [j for j in journeys if not (self._formulas and has_exact_law(j))]
+        means = [j for j in laws if not (self._formulas and has_exact_mean(j))]
         stations = stations and not self._exact.all()
 
         def shortfall(sample: Sample) -> float:
             errors = [_mean_error(sample, j) for j in means]
-            errors += [_p99_error(sample, j) for j in unknown]
+            errors += [_p99_error(sample, j) for j in laws]
             worst = max(errors, default=0.0) / self.rtol
             return max(worst, stations and self._stations_shortfall(self._station_waits(sample)))
 
         run = Run()
-        if (unknown or stations) and self._method != "approximation":
+        if (laws or stations) and self._method != "approximation":
             seconds = (1 - RBM_SHARE) * self._budget
             simulation = Simulation(self._flows, journeys, self._seed, seconds)
             run = Run(simulation.run(shortfall), simulation)

@@ -7,6 +7,7 @@ from scipy.sparse.linalg import splu
 from stochflow.registry import component
 from stochflow.transforms import TransformLaw
 from stochflow_rbm.network.approximation import Approximation
+from stochflow_rbm.network.flows import accumulated
 from stochflow_rbm.network.journeys import Journey
 
 UNKNOWNS = 200_000
@@ -50,7 +51,7 @@ class LatencyTransform:
         at = 1.0 * (journey.station[:, None] == self.queues)
         if not at.size or not approximation.correlation.any():
             return np.ones_like(spread)
-        later = journey.accumulate(at, backward=True) - at
+        later = accumulated(journey.moves, at, backward=True) - at
         pairs = (journey.visits[:, None] * at).T @ later
         shared = (pairs + pairs.T) * approximation.correlation[np.ix_(self.queues, self.queues)]
         return np.maximum(1 + shared @ spread / (spread * (journey.visits @ at) + 1e-300), 0.3)

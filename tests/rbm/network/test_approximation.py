@@ -55,7 +55,6 @@ def test_in_heavy_traffic_the_waits_are_those_of_harrisons_tandem():
     # Σ ∝ I and μ ∝ (−1, 0), up to the least noise: means ½ and ¾, of which QNA finds ½ and ½.
     network = series(1, [0.999, 0.999], arrival_scv=400, service_scv=[0, 400])
     found = brownian(network.flows, "auto", 600, 0)
-    assert found.source.startswith("RBM")
     assert found.wait.value / 4e5 == pytest.approx([0.5, 0.75], rel=0.05)
     assert found.correlation[0, 1] > 0.1
 
@@ -63,7 +62,7 @@ def test_in_heavy_traffic_the_waits_are_those_of_harrisons_tandem():
 def test_waits_that_are_fully_correlated_add_up_to_a_multiple_of_one():
     network = Network(0, [0.33], routes={"A": Route(1, [0, 0, 0])})
     plain, s = decomposed(network.flows), np.array([0.001, 0.1 + 2j])
-    snapshot = Approximation(network.flows, "", plain.wait, plain.chance, np.ones((1, 1)))
+    snapshot = Approximation(network.flows, plain.wait, plain.chance, np.ones((1, 1)))
     one_wait = 0.01 + 0.99 / (1 + 3 * s * 33)
     expected = one_wait / (1 + 0.33 * s) ** 3
     assert LatencyTransform(snapshot, journey(network))(s) == pytest.approx(expected)

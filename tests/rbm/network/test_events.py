@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from stochflow_rbm.network import Network, Route, events
+from stochflow_rbm.network import Network, Route, layout
 from stochflow_rbm.network.journeys import journey
 from stochflow_rbm.network.simulation import Simulation
 
@@ -51,9 +51,9 @@ def test_the_compiled_loop_agrees_with_a_textbook_simulation_visit_for_visit():
     journeys = [journey(network, [0, 1]), journey(network, [1, 0, 1]), journey(network, "A")]
     simulation = Simulation(network.flows, journeys, seed=0)
     offsets = simulation._state.due[:2][simulation._state.jobs["kind"][:2].argsort()]
-    histories = textbook(network, offsets, 100 * events.SLICE, copy.deepcopy(simulation._rng))
+    histories = textbook(network, offsets, 100 * layout.SLICE, copy.deepcopy(simulation._rng))
     simulation._advance(100)
-    totals = events.Totals(*(sums[0] for sums in simulation._totals))
+    totals = layout.Totals(*(sums[0] for sums in simulation._totals))
 
     stations = [history[-1]["station"] for history in histories]
     waits = np.bincount(stations, [history[-1]["wait"] for history in histories])
@@ -65,9 +65,9 @@ def test_the_compiled_loop_agrees_with_a_textbook_simulation_visit_for_visit():
             h[-len(stops) :] for h in histories if [v["station"] for v in h[-len(stops) :]] == stops
         ]
         times = np.array([run[-1]["end"] - run[0]["arrival"] for run in runs])
-        bins = np.searchsorted(events.EDGES, times / journeys[j].unit, "right") - 1
+        bins = np.searchsorted(layout.EDGES, times / journeys[j].unit, "right") - 1
         assert (
-            totals.histogram[j].tolist() == np.bincount(bins, minlength=len(events.EDGES)).tolist()
+            totals.histogram[j].tolist() == np.bincount(bins, minlength=len(layout.EDGES)).tolist()
         )
         assert totals.journey_wait[j] == pytest.approx(sum(v["wait"] for run in runs for v in run))
 
@@ -87,5 +87,5 @@ def test_the_control_variates_have_mean_zero():
     simulation = Simulation(network.flows, [journey(network)], seed=0)
     simulation._reach(2e6)
     controls = simulation._sample().totals.controls
-    assert controls.shape[1:] == (2, events.POWERS)
+    assert controls.shape[1:] == (2, layout.POWERS)
     assert abs(stats.ttest_1samp(controls, 0).statistic).max() < 3.5

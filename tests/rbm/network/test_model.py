@@ -42,6 +42,9 @@ TANDEM = {
         ({"priorities": [1, 2]}, "priorities are not supported"),
         ({"buffers": [5, 5]}, "finite buffers are not supported"),
         ({"population": 10}, "closed networks are not supported"),
+        ({"service_rates": [2, 2]}, "service_mean = 1 / rate"),
+        ({"names": 2}, "names must be a list"),
+        ({"routes": {1: Route(0.1, [0])}}, "names of the routes must be strings"),
         ({"server": 2}, "did you mean 'servers'"),
     ],
 )
@@ -61,6 +64,10 @@ def test_a_row_that_sums_to_one_is_accepted_although_it_rounds_above():
     assert sum(row) > 1
     network = Network([1, 0, 0, 0], [0.5] * 4, [row, *[[0] * 4] * 3])
     assert network.load == pytest.approx([0.5, 0.165, 0.28, 0.055])
+
+
+def test_one_service_mean_serves_all_stations():
+    assert Network([1, 0], 0.4, [[0, 0.5], [0, 0]]).load == pytest.approx([0.4, 0.2])
 
 
 def test_too_many_stations_are_refused():
@@ -116,5 +123,5 @@ def test_bad_options_are_refused_even_where_a_formula_needs_none(options, messag
 
 
 def test_a_percentage_is_not_taken_for_a_quantile():
-    with pytest.raises(InputError, match="0.99 does for p99"):
+    with pytest.raises(InputError, match=r"as in 0\.99; got 99"):
         Network(**TANDEM).solve().latency().quantile(99)

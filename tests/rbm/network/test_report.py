@@ -1,11 +1,14 @@
 import json
 import math
+import subprocess
+import sys
 import tomllib
 
+import numpy as np
 import pytest
 
 from stochflow.cli.main import main
-from stochflow_rbm.network import examples
+from stochflow_rbm.network import Network, examples
 from stochflow_rbm.network.settings import study
 
 TANDEM = """
@@ -76,6 +79,40 @@ def test_a_file_as_people_type_it_gives_the_same_answer(rbm):
     assert rbm(typed, "--json")[1] == rbm(TANDEM, "--json")[1]
 
 
+def test_the_file_may_list_tails_and_quantiles_and_the_options_override_them(rbm):
+    text = "tails = [2, 10]\nquantiles = 0.9\n" + TANDEM
+    (found,) = json.loads(rbm(text, "--json")[1])["latencies"]
+    assert [row["value"] for row in found["tails"]] == pytest.approx([*map(tandem_tail, (2, 10))])
+    assert [tandem_tail(row["value"]) for row in found["quantiles"]] == pytest.approx([0.1])
+    (found,) = json.loads(rbm(text, "--json", "--tail", "3")[1])["latencies"]
+    assert [row["t"] for row in found["tails"]] == [3]
+
+
+def test_long_routes_and_many_of_them_fit_in_the_plot():
+    names = [f"authentication-service-{k}" for k in range(14)]
+    solution = Network(np.eye(14)[0], 0.5, np.eye(14, k=1), names=names).solve()
+    first, *others = (solution.latency(names[: 14 - n]) for n in range(14))
+    figure = first.plot(*others)
+    figure.draw_without_rendering()
+    legend, axes = figure.legends[0].get_window_extent(), figure.axes[0].get_window_extent()
+    assert figure.bbox.contains(*legend.min) and figure.bbox.contains(*legend.max)
+    assert not legend.overlaps(axes) and axes.width > 0.4 * figure.bbox.width
+    assert figure.legends[0].get_title().get_text() == "the first 12 of 14"
+
+
+def test_formulas_load_no_compiler_and_a_simulated_plot_loads_no_torch():
+    script = """
+import sys
+from stochflow_rbm import Network
+Network(0.5, 1).solve().latency().quantile(0.99)
+assert "numba" not in sys.modules
+latency = Network(0.7, 1, arrival_scv=2).solve(rtol=0.2, budget=600).latency()
+latency.plot()
+assert 1e-4 < latency.reach < 1 and "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_name_with_dollars_stays_text(rbm):
     text = 'report = [["$\\\\x$"]]\n[stations."$\\\\x$"]\narrival_rate = 0.5\nservice_mean = 1'
     status, out, _ = rbm(text)
@@ -104,6 +141,11 @@ def test_a_name_with_dollars_stays_text(rbm):
         ("target={ latency = 5, stations = ['bd'] }", "unknown station 'bd'"),
         ("report=[['db', 'web']]", "no job takes the route"),
         ("report=['web', 'db']", 'report = [["web", "db"]]'),
+        ("stations.db.service_rate=2", "service_mean = 1 / rate"),
+        ("stations.db.service_cv=2", "(standard deviation / mean)²"),
+        ("stations.db.routing={ exit = 1 }", "Jobs that are not routed leave"),
+        ("target={ latency = 5, quantile = 'p99' }", "as 0.99 does for p99"),
+        ("quantiles=[99]", "between 0 and 1"),
         ("rtol=-1", "rtol must be positive"),
     ],
 )

@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -144,6 +145,12 @@ def test_bramsons_network_is_found_unstable_although_every_load_is_below_one():
     assert network.load == pytest.approx([0.9, 0.9])
     with pytest.raises(StochflowError, match="appears to be unstable"):
         network.solve(**AMPLE)
+
+
+def test_a_latency_survives_the_way_back_from_a_worker_process():
+    latency = Network(0.5, 1, arrival_scv=2).solve(rtol=0.2, budget=600).latency()
+    returned = pickle.loads(pickle.dumps(latency))
+    assert float(returned.quantile(0.9)) == float(latency.quantile(0.9))
 
 
 def test_a_seed_fixes_the_answer():

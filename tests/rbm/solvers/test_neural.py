@@ -234,9 +234,9 @@ def test_a_bad_option_is_refused_by_name(name, value):
 
 
 def test_models_that_the_network_cannot_take_are_refused():
-    with pytest.raises(InputError, match=r"Sigma\[1, 1\] is 0"):
+    with pytest.raises(InputError, match=r"Sigma\[1\]\[1\] = 0"):
         fit(RBM([-1, -1], np.diag([1, 0]), np.eye(2)))
-    with pytest.raises(InputError, match="up to 128 dimensions, got 129"):
+    with pytest.raises(InputError, match="at most 128 coordinates, got 129"):
         fit(dai_zhang(129).rbm)
 
 

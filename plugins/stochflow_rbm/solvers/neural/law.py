@@ -36,22 +36,22 @@ class CheckedLaw(StationaryLaw):
         return self.fit.boundary_laplace(theta)
 
     def mean(self) -> Estimate:
-        return _checked(self.fit.mean(), self.reference.mean())
+        return _measured(self.fit.mean(), self.reference.mean())
 
     def covariance(self) -> Estimate:
-        return _checked(self.fit.covariance(), self.reference.covariance())
+        return _measured(self.fit.covariance(), self.reference.covariance())
 
     def tail(self, t: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
-        return _checked(self.fit.tail(t, weights), self.reference.tail(t, weights), most=1)
+        return _measured(self.fit.tail(t, weights), self.reference.tail(t, weights), most=1)
 
     def quantile(self, q: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
-        return _checked(self.fit.quantile(q, weights), self.reference.quantile(q, weights))
+        return _measured(self.fit.quantile(q, weights), self.reference.quantile(q, weights))
 
     def state(self) -> dict[str, Any]:
         return {"fit": self.fit, "reference": self.reference}
 
 
-def _checked(fit: Estimate, reference: Estimate, most: float = np.inf) -> Estimate:
+def _measured(fit: Estimate, reference: Estimate, most: float = np.inf) -> Estimate:
     # The margin keeps the truth off the very end of the bar when the reference is exact.
     error = 1.25 * abs(fit.value - reference.value) + reference.error
     return Estimate(fit.value, np.minimum(error, most))

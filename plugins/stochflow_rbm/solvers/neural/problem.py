@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.errors import InputError
 from stochflow_rbm.bar import ScaledBAR
 
 if TYPE_CHECKING:
@@ -23,11 +22,6 @@ def units(rbm: "RBM", *, cold_start: bool) -> np.ndarray:
     slowest coordinate, so the network has to learn how the rates differ.
     """
     noise = np.sqrt(np.diag(rbm.Sigma))
-    if not noise.all():
-        j = noise.argmin()
-        raise InputError(
-            f"neural needs noise in every coordinate, but Sigma[{j}, {j}] is 0; use method 'auto'"
-        )
     return noise * (rbm.product_means / noise).max() if cold_start else rbm.product_means
 
 

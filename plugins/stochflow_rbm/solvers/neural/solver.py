@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -11,8 +10,10 @@ from tqdm.auto import tqdm
 
 from stochflow.errors import InputError, positive, whole
 from stochflow.files import PathLike
+from stochflow.numerics.inputs import checked
 from stochflow.registry import instance
 from stochflow_rbm.bar import residual
+from stochflow_rbm.checks import require_solvable, switch
 from stochflow_rbm.laws.fitted import FittedLaw
 from stochflow_rbm.solvers.base import Solver
 from stochflow_rbm.solvers.neural.checkpoint import Checkpoint
@@ -28,23 +29,10 @@ MAX_DIMENSION = 128
 MAX_COMPONENTS = 32
 
 
-def _option(default: Any, check: Callable[[str, Any], Any]) -> Any:
-    converter: Any = attrs.Converter(
-        lambda value, field: check(field.name, value), takes_field=True
-    )
-    return attrs.field(default=default, converter=converter)
-
-
 def _components(name: str, value: Any) -> int:
     if whole(name, value) > MAX_COMPONENTS:
         raise InputError(f"{name} must be at most {MAX_COMPONENTS}, got {value!r}")
     return int(value)
-
-
-def _switch(name: str, value: Any) -> bool:
-    if value not in (True, False):
-        raise InputError(f"{name} must be true or false, got {value!r}")
-    return bool(value)
 
 
 def _path(name: str, value: Any) -> PathLike | None:
@@ -75,24 +63,20 @@ class Neural(Solver):
     - `progress` shows a bar on standard error; by default, if that is a terminal.
     """
 
-    components: int = _option(8, _components)
-    steps: int = _option(10_000, whole)
-    batch: int = _option(128, whole)
-    learning_rate: float = _option(0.01, positive)
-    cold_start: bool = _option(False, _switch)
+    components: int = checked(_components, 8)
+    steps: int = checked(whole, 10_000)
+    batch: int = checked(whole, 128)
+    learning_rate: float = checked(positive, 0.01)
+    cold_start: bool = checked(switch, False)
     check: str | Solver = "auto"
-    device: str | torch.device = _option("cpu", _device)  # noqa: RUF009
-    checkpoint: PathLike | None = _option(None, _path)  # noqa: RUF009
-    checkpoint_every: float = _option(60.0, positive)
+    device: str | torch.device = checked(_device, "cpu")
+    checkpoint: PathLike | None = checked(_path, None)
+    checkpoint_every: float = checked(positive, 60.0)
     progress: bool | None = None
 
     def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> CheckedLaw:
         deadline = time.monotonic() + 0.95 * budget
-        if rbm.dimension > MAX_DIMENSION:
-            raise InputError(
-                f"neural takes up to {MAX_DIMENSION} dimensions, got {rbm.dimension}; "
-                "use method 'auto'"
-            )
+        require_solvable("neural", rbm.Sigma, MAX_DIMENSION)
         problem = Problem(rbm, units(rbm, cold_start=self.cold_start), torch.device(self.device))
         training, checkpoint = Training(problem, self.components, self.batch, seed), None
         if self.checkpoint is not None:
