@@ -14,6 +14,7 @@ from stochflow.density.law import Density
 from stochflow.density.projection import LOST_MASS, project
 from stochflow.density.scheme import Scheme
 from stochflow.dynamics import Dynamics, Underdamped
+from stochflow.dynamics.calculus import is_plain
 from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.laws.convert import LawLike
@@ -30,7 +31,7 @@ def stationary(dynamics: Dynamics, grid: Grid, initial: LawLike | None = None) -
     For `Underdamped` it is the law of the positions. A grid that cuts off mass or is too coarse
     is an error.
     """
-    if isinstance(dynamics, Underdamped) and type(dynamics).drift is Underdamped.drift:
+    if is_plain(dynamics, Underdamped):
         dynamics = dynamics.overdamped
     scheme = Scheme(dynamics, grid)
     flat = np.full(len(grid.points), 1 / len(grid.points))

@@ -11,7 +11,8 @@ from scipy.sparse.linalg import splu
 from scipy.special import exprel, logsumexp
 
 from stochflow.density.grid import Grid
-from stochflow.dynamics import Dynamics
+from stochflow.dynamics import Dynamics, MeanFieldLangevin
+from stochflow.dynamics.calculus import has_potential, require_weighted
 from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.numerics.inputs import of_type
@@ -43,13 +44,19 @@ class Scheme:
                 f"the grid scheme cannot represent {type(dynamics).__name__}, which has hidden "
                 "coordinates such as velocities; run particles instead"
             )
+        self._gradient_flow = has_potential(dynamics, point)
+        if type(dynamics) is not MeanFieldLangevin:  # whose functional has a check of its own
+            some = grid.points[:: len(grid.points) // 4]
+            require_weighted(dynamics, Measure(some, range(1, len(some) + 1), dynamics.space))
 
     @torch.no_grad()
     def rates(self, t: float, masses: np.ndarray) -> "Rates":
         """The jumps at time t, when the law has these masses."""
         grid, mu = self.grid, self.grid.measure(np.maximum(masses, _LIGHTEST), self.dynamics.space)
         spread = self._diffusivity(t, mu)
-        potential = self.dynamics.potential(t, mu) if spread.size == 1 else None
+        potential = (
+            self.dynamics.potential(t, mu) if spread.size == 1 and self._gradient_flow else None
+        )
         field = (self.dynamics.drift(t, mu) if potential is None else potential).numpy(force=True)
         if not (np.isfinite(field).all() and np.isfinite(spread).all()):
             raise InputError(

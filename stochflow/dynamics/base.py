@@ -11,6 +11,7 @@ from stochflow.derived import Derived
 from stochflow.errors import InputError, unknown
 from stochflow.laws import Euclidean, Measure, Space
 from stochflow.numerics import autodiff
+from stochflow.numerics.compiled import room
 from stochflow.numerics.inputs import Number
 from stochflow.numerics.noise import Noise
 
@@ -73,7 +74,7 @@ class Dynamics(Derived):
     def diffuse(self, x: Tensor, sigma: Number, dw: Tensor, scale: float = 1.0) -> Tensor:
         """x + scale · σ dW, for a value σ of `diffusion` and dW of shape `[..., N, m]`."""
         if not isinstance(sigma, Tensor):
-            return torch.add(x, dw, alpha=sigma * scale)
+            return torch.add(x, dw, alpha=sigma * scale, out=room(x))
         if self.noise != "matrix":
             return torch.addcmul(x, sigma.to(x), dw, value=scale)
         sigma = sigma.to(x)

@@ -1,5 +1,9 @@
 """What Itô calculus needs to know about the way a diffusion depends on the state."""
 
+import contextlib
+import functools
+from typing import TypeGuard, TypeVar
+
 import torch
 from torch import Tensor
 
@@ -8,6 +12,8 @@ from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.numerics import autodiff
 from stochflow.numerics.noise import Noise
+
+D = TypeVar("D", bound=Dynamics)
 
 
 def scattered(mu: Measure, seed: int = 0) -> Measure:
@@ -102,3 +108,40 @@ def require_local(dynamics: Dynamics, mu: Measure, method: str) -> None:
             raise InputError(
                 f"{method} needs a diffusion that does not depend on the law; use EulerMaruyama()"
             )
+
+
+def require_weighted(dynamics: Dynamics, mu: Measure) -> None:
+    """Refuse coefficients that an empty atom would change, for points of unequal weights."""
+    near = scattered(mu)
+    points = torch.cat([near.points, near.moved(2 * near.points + 1).points], -2)
+    empty = torch.full_like(mu.weights, torch.finfo(points.dtype).eps ** 2)
+    padded = Measure.unchecked(points, torch.cat([near.weights, empty], -1), mu.space)
+    with contextlib.suppress(RuntimeError):  # a coefficient for each particle fixes N
+        for coefficient in (dynamics.drift, functools.partial(full_diffusion, dynamics)):
+            if not agree(
+                coefficient(0.0, padded).narrow(len(mu.batch), 0, mu.size), coefficient(0.0, near)
+            ):
+                raise InputError(
+                    "the drift or diffusion averages over points without their weights; use "
+                    "mu.mean() or mu.integrate(...) in a McKeanVlasov, not x.mean()"
+                )
+
+
+def has_potential(dynamics: Dynamics, mu: Measure) -> bool:
+    """Whether the drift has a potential on the whole space. On a torus, a tilt has none."""
+    if not mu.space.period:
+        return True
+    x = scattered(mu).points[..., :1, :]
+    axes = torch.eye(d := mu.dimension).to(x)
+    seam = torch.cat([x * (1 - axes), x * (1 - axes) + mu.space.period * axes, x], -2)
+    weights = torch.full_like(seam[..., 0], 1 / seam.shape[-2])
+    values = dynamics.potential(0.0, Measure.unchecked(seam, weights, mu.space, True))
+    return values is not None and agree(
+        torch.cat([values[..., d : 2 * d], values[..., d:]], -1), values
+    )
+
+
+def is_plain(dynamics: Dynamics, kind: type[D]) -> TypeGuard[D]:
+    """Whether this is a `kind` of dynamics, with the drift and diffusion of that class."""
+    own = type(dynamics)
+    return isinstance(dynamics, kind) and (own.drift, own.diffusion) == (kind.drift, kind.diffusion)

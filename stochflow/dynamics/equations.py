@@ -11,7 +11,7 @@ from stochflow.dynamics.base import NOISE_KINDS, Dynamics
 from stochflow.dynamics.calculus import noise_induced_drift
 from stochflow.errors import InputError, unknown
 from stochflow.laws import Euclidean, Measure, Space
-from stochflow.numerics.inputs import Number, as_tensor, of_type
+from stochflow.numerics.inputs import Number, as_tensor, of_type, placed
 
 Coefficient = Callable[..., Any] | Any
 
@@ -65,7 +65,7 @@ class SDE(Dynamics):
             raise ambiguous_matrix(constant.shape, self.noise)
 
     def _evaluate(self, coefficient: Coefficient, t: float, mu: Measure) -> Any:
-        return coefficient(t, mu.points) if callable(coefficient) else coefficient
+        return coefficient(t, mu.points) if callable(coefficient) else _constant(coefficient, mu)
 
     def _frozen(self, mu: Measure) -> "SDE":
         """The equation that one particle obeys while the law stays at μ."""
@@ -98,11 +98,17 @@ class McKeanVlasov(SDE):
     """An `SDE` whose coefficients are functions of `(t, x, mu)`. The drift needs no functional."""
 
     def _evaluate(self, coefficient: Coefficient, t: float, mu: Measure) -> Any:
-        return coefficient(t, mu.points, mu) if callable(coefficient) else coefficient
+        return (
+            coefficient(t, mu.points, mu) if callable(coefficient) else _constant(coefficient, mu)
+        )
 
     def _frozen(self, mu: Measure) -> SDE:
         sigma = self.diffusion_function
         return SDE(0.0, (lambda t, x: sigma(t, x, mu)) if callable(sigma) else sigma, self.noise)
+
+
+def _constant(coefficient: Number, mu: Measure) -> Number:
+    return placed(coefficient, mu.points) if isinstance(coefficient, Tensor) else coefficient
 
 
 def fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:

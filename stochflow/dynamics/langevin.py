@@ -11,10 +11,12 @@ from torch import Tensor
 from stochflow.dynamics.base import Dynamics
 from stochflow.errors import InputError, positive
 from stochflow.functionals import Functional
+from stochflow.functionals.replay import replayed_gradient
 from stochflow.laws import Euclidean, Law, Measure, Space, as_law
 from stochflow.laws.convert import LawLike
 from stochflow.laws.spaces import PhaseSpace
 from stochflow.laws.wrapped import adopt, require_positive_density
+from stochflow.numerics.compiled import room
 from stochflow.numerics.inputs import Number, of_type, parameter
 from stochflow.numerics.noise import Noise
 from stochflow.schedules.base import Constant, Schedule, ScheduleLike, as_schedule
@@ -79,12 +81,10 @@ class MeanFieldLangevin(Dynamics):
         return known[key]
 
     def drift(self, t: float, mu: Measure) -> Tensor:
-        gradient, prior = self.functional.gradient(mu), self.prior_for(mu)
-        return (
-            -gradient
-            if prior is None
-            else self.temperature_at(t) * prior.score(mu.points) - gradient
-        )
+        gradient, prior = replayed_gradient(self.functional, mu), self.prior_for(mu)
+        if prior is None:
+            return torch.neg(gradient, out=room(gradient))
+        return self.temperature_at(t) * prior.score(mu.points) - gradient
 
     def diffusion(self, t: float, mu: Measure) -> Number:
         return self._level(t) if self.sigma else (2 * self._level(t)) ** 0.5
@@ -155,7 +155,9 @@ class Underdamped(Dynamics):
         return torch.cat([velocity, force - self.friction * velocity], -1)
 
     def diffusion(self, t: float, mu: Measure) -> Tensor:
-        velocities = mu.points.new_tensor([0, 1]).repeat_interleave(mu.dimension // 2)
+        velocities = torch.nn.functional.pad(
+            mu.points.new_ones(half := mu.dimension // 2), (half, 0)
+        )
         return velocities * (2 * self.friction * self.overdamped.temperature_at(t)) ** 0.5
 
     def minibatch(self, noise: Noise) -> Self:

@@ -8,6 +8,7 @@ import torch
 from stochflow.errors import InputError
 from stochflow.experiment.provenance import describe, versions
 from stochflow.experiment.result import Result, Variable
+from stochflow.functionals import KSD, MMD, Scaled, Sum
 from stochflow.laws import Atoms, Law, Measure
 from stochflow.laws.wrapped import adopt
 from stochflow.metrics import Distance, Metric, Particles, Snapshot
@@ -79,13 +80,7 @@ def _target(run: "Run", last: Snapshot) -> dict[str, Variable]:
     """What to draw behind the final particles: a target's atoms, or its density on the line."""
     mu = last.measure
     laws = [m.law(last) for m in run.experiment.metrics.values() if isinstance(m, Distance)]
-    functionals = [getattr(last.dynamics, "functional", None)]
-    for part in functionals:
-        functionals += [
-            *getattr(part, "terms", ()),
-            *filter(None, [getattr(part, "functional", None)]),
-        ]
-        laws += [target] if isinstance(target := getattr(part, "target", None), Law) else []
+    laws += _targets_in(getattr(last.dynamics, "functional", None))
     try:
         law = adopt(laws[0], mu.space, mu.dimension)
         if isinstance(law, Atoms):
@@ -104,3 +99,12 @@ def _target(run: "Run", last: Snapshot) -> dict[str, Variable]:
         }
     except (IndexError, NotImplementedError, InputError):  # no target, or none that can be drawn
         return {}
+
+
+def _targets_in(functional: object) -> list[Law]:
+    match functional:
+        case Sum(terms):
+            return [law for term in terms for law in _targets_in(term)]
+        case Scaled(inner):
+            return _targets_in(inner)
+    return [functional.target] if isinstance(functional, MMD | KSD) else []

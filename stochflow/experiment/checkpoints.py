@@ -1,5 +1,6 @@
 """A checkpoint is a result file that also holds the full state, and what identifies the run."""
 
+import contextlib
 import signal
 import threading
 import time
@@ -13,6 +14,7 @@ import torch
 from stochflow.dynamics.calculus import full_diffusion, scattered
 from stochflow.errors import InputError
 from stochflow.experiment.provenance import first_difference
+from stochflow.experiment.records import evaluate
 from stochflow.experiment.result import Result, read
 from stochflow.files import discard_drafts, require_writable
 from stochflow.integrators import State
@@ -174,14 +176,16 @@ def _probes(run: "Run", start: State, steps: np.ndarray) -> dict[str, list[float
     sketches |= _drifts(run, states["near"], "near", steps) | _drifts(
         run, states["far"], "far", [0]
     )
+    with contextlib.suppress(Exception):  # the run itself will report it
+        sketches["the integrator's first step"] = _sketch(run.advance(start, 0, 1).measure.points)
     for name, metric in run.experiment.metrics.items():
-        sketches[f"the metric {name!r}"] = _sketch(run.records.first[name])
-        for label, state in states.items():
-            try:
-                value = metric(run.snapshot(0, state))
-            except Exception:
-                continue
-            sketches[f"the metric {name!r} at the {label} points"] = _sketch(torch.as_tensor(value))
+        for label, state in ({"initial": start} | states).items():
+            with contextlib.suppress(Exception):
+                one, two = (
+                    _sketch(evaluate(name, metric, run.snapshot(0, state))) for _ in range(2)
+                )
+                if one == two:  # a clock or a counter identifies nothing
+                    sketches[f"the metric {name!r} at the {label} points"] = one
     return sketches
 
 

@@ -70,6 +70,7 @@ class Experiment:
     check_step: bool
     brownian_dt: float
     stop: Rule | None
+    _given: dict[str, Any]  # the arguments whose meaning depends on the others
 
     def __init__(
         self,
@@ -93,6 +94,14 @@ class Experiment:
     ) -> None:
         of_type("dynamics", dynamics, base=Dynamics)
         law = as_law(initial, "initial")
+        given = {
+            "initial": initial if isinstance(initial, Measure) else law,
+            "particles": particles,
+            "integrator": integrator,
+            "replicas": replicas,
+            "dimension": dimension,
+            "brownian_dt": brownian_dt,
+        }
         dimension = (
             whole("dimension", dimension)
             if dimension is not None
@@ -126,6 +135,7 @@ class Experiment:
             of_type("check_step", check_step, base=bool),
             dt if brownian_dt is None else positive("brownian_dt", brownian_dt),
             None if stop is None else function("stop", stop),
+            given,
         )
         if not math.isclose(self.substeps * self.brownian_dt, dt):
             raise InputError(f"dt = {dt} must be a whole multiple of brownian_dt = {brownian_dt}")
@@ -155,9 +165,8 @@ class Experiment:
     def replace(self, **changes: Any) -> "Experiment":
         """A copy with some arguments changed."""
         arguments = attrs.asdict(self, recurse=False)
-        if self.brownian_dt == self.dt:
-            arguments["brownian_dt"] = None
-        return type(self)(**arguments | changes)
+        given = arguments.pop("_given")
+        return type(self)(**arguments | given | changes)
 
     def run(
         self,

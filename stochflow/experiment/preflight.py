@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics
-from stochflow.dynamics.calculus import agree, full_diffusion, scattered
+from stochflow.dynamics.calculus import agree, full_diffusion, require_weighted, scattered
 from stochflow.dynamics.equations import ambiguous_matrix, fits
 from stochflow.errors import InputError
 from stochflow.laws import Measure
+from stochflow.numerics.inputs import all_finite
 
 WORKING_COPIES = 12
 """Arrays of the particles' size that a step and a stability probe may hold at once."""
@@ -53,11 +54,13 @@ def check_dynamics(dynamics: Dynamics, mu: Measure) -> None:
             "the drift or diffusion changes the points in place; write x = x + ..., not x += ..."
         )
     for name, values in (("drift", drift), ("diffusion", sigma)):
-        if not values.isfinite().all():
+        if not all_finite(values):
             raise InputError(
                 f"the {name} is not finite at the initial points; check it for a log, root or "
                 "division at 0, or start elsewhere"
             )
+    if not mu.equal_weights:
+        require_weighted(dynamics, mu)
     if mu.batch and mu.batch[0] > 1:
         _check_replicas(dynamics, mu)
 

@@ -5,6 +5,8 @@ import hashlib
 import importlib.metadata
 import numbers
 import platform
+import sys
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,6 +43,8 @@ def describe(item: Any, seen: tuple[int, ...] = ()) -> Any:
         return [inner(part) for part in item]
     if isinstance(item, Mapping):
         return {str(key): inner(value) for key, value in item.items()}
+    if isinstance(item, types.ModuleType):
+        return item.__name__
     if hasattr(item, "__qualname__"):
         return {"type": "function", "called": item.__qualname__}
     return {"type": type(item).__name__, **inner(_parameters(item))}
@@ -51,11 +55,13 @@ def _parameters(item: Any) -> dict[str, Any]:
         return {"points": item.points, "weights": None if item.equal_weights else item.weights}
     if isinstance(item, torch.nn.Module):
         return dict(item.state_dict())
-    if hasattr(item, "rvs") and hasattr(item, "kwds"):
+    if type(item).__module__.startswith("scipy.stats") and hasattr(item, "kwds"):
         return {"name": item.dist.name, "args": item.args, **item.kwds}
+    if type(item).__module__.partition(".")[0] in sys.stdlib_module_names - {"types", "argparse"}:
+        return {}  # a logger, a file or a lock is no parameter
     own = attrs.asdict(item, recurse=False) if attrs.has(type(item)) else {}
-    return own | {
-        key: value for key, value in getattr(item, "__dict__", {}).items() if key[0] != "_"
+    return {
+        key: value for key, value in (own | getattr(item, "__dict__", {})).items() if key[0] != "_"
     }
 
 

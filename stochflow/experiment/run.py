@@ -100,13 +100,12 @@ class Run:
             store.resume(self)
         try:
             with progress_bar(self.experiment.steps, "step", progress, self.position[0]) as bar:
-                status = self._loop(bar, store)
+                result = assemble(self, self._loop(bar, store))
         except BaseException as error:
             vars(error)["result"] = partial = assemble(self, f"stopped by {type(error).__name__}")
             if store:
                 store.write(self, partial)
             raise
-        result = assemble(self, status)
         if store:
             store.write(self, result)
         return result
@@ -138,7 +137,7 @@ class Run:
             last = min(last, guard.due) if guard.due > step else last
             began = time.perf_counter()
             try:
-                state = self._advance(state, step, last)
+                state = self.advance(state, step, last)
             except Exception:
                 self._explain_blow_up(last)  # a user's function may have met the infinities first
                 raise
@@ -146,7 +145,8 @@ class Run:
             pace = (time.perf_counter() - began) / (last - step)
             step, stride = last, min(2 * stride, max(1, int(_SLICE_SECONDS / (pace + 1e-9))))
 
-    def _advance(self, state: State, first: int, last: int) -> State:
+    def advance(self, state: State, first: int, last: int) -> State:
+        """The state at step `last`, given the one at step `first`."""
         e, noise = self.experiment, self.noise
         dynamics, integrator, clock = e.dynamics, e.integrator, e.time
         for step in range(first, last):
@@ -160,7 +160,7 @@ class Run:
         first, state = self.position
         for step in range(first + 1, until + 1):
             try:
-                state = self._advance(state, step - 1, step)
+                state = self.advance(state, step - 1, step)
             except Exception:
                 return
             if not all_finite(state.measure.points):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stochflow.errors import InputError, unknown
+from stochflow.experiment.provenance import describe
 from stochflow.experiment.result import Result, Variable
 
 
@@ -26,8 +27,14 @@ def stack(labels: Mapping[str, Sequence[Any]], parts: Sequence[Result]) -> Resul
     dims: dict[str, tuple[str, ...]] = {}
     sizes = {"time": len(times)}
     for part in parts:
-        for name, (axes, values) in part.variables.items():
-            dims[name] = max(dims.get(name, ()), axes, key=len)
+        for name, (axes, _) in part.variables.items():
+            # A metric may have as many entries as there are coordinates at some points only.
+            dims[name] = max(
+                dims.get(name, ()), axes, key=lambda a: (len(a), "coordinate" not in a)
+            )
+    for part in parts:
+        for name, (own, values) in part.variables.items():
+            axes = _named_as(dims[name], own)
             sizes |= {
                 axis: max(sizes.get(axis, 0), n) for axis, n in zip(axes, values.shape, strict=True)
             }
@@ -46,7 +53,7 @@ def stack(labels: Mapping[str, Sequence[Any]], parts: Sequence[Result]) -> Resul
         padded = np.full((len(parts), *(sizes[axis] for axis in axes)), np.nan, dtype)
         for k, part in held:
             own, values = part.variables[name]
-            if set(own) - set(axes):
+            if set(_named_as(axes, own)) - set(axes):
                 raise InputError(
                     f"the metric {name!r} has axes {own} at one point and {axes} at another"
                 )
@@ -68,6 +75,10 @@ def stack(labels: Mapping[str, Sequence[Any]], parts: Sequence[Result]) -> Resul
     return Result(variables, provenance)
 
 
+def _named_as(axes: Sequence[str], own: Sequence[str]) -> tuple[str, ...]:
+    return tuple(axes[-1] if axis == "coordinate" and axis not in axes else axis for axis in own)
+
+
 def _place(
     axes: Sequence[str],
     own: Sequence[str],
@@ -76,7 +87,7 @@ def _place(
     clock: np.ndarray,
 ) -> tuple[Any, ...]:
     """Where an array with the axes `own` sits inside the padded one."""
-    sizes = dict(zip(own, shape, strict=True))
+    sizes = dict(zip(_named_as(axes, own), shape, strict=True))
     rows = np.searchsorted(times, clock)
     return tuple(
         0 if axis not in sizes else rows if axis == "time" else slice(sizes[axis]) for axis in axes
@@ -121,10 +132,18 @@ def _position(name: str, labels: list[Any], label: Any) -> int:
 
 
 def label_of(value: Any) -> str:
-    """An object's name on an axis."""
-    return (
-        value if isinstance(value, str) else getattr(value, "__name__", None) or f"{value!r:.120}"
-    )
+    """An object's name on an axis. It has no address in it, so it is the same in every process."""
+    if isinstance(value, str) or hasattr(value, "__name__"):
+        return getattr(value, "__name__", value)
+    if " at 0x" in (text := repr(value)) or text == f"{type(value).__name__}()":
+        parameters = describe(value)
+        listed = (
+            ", ".join(f"{key}={part}" for key, part in parameters.items() if key != "type")
+            if isinstance(parameters, dict)
+            else parameters
+        )
+        text = f"{type(value).__name__}({listed})"
+    return text[:120]
 
 
 def _extract(result: Result, index: tuple[int, ...]) -> Result:

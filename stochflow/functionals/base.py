@@ -41,6 +41,8 @@ class Functional(Derived):
         self._require_weighted(mu, value)
         if not slope.any():
             self._require_weighted(mu, self.value(_with_atoms(mu, 2 * mu.points + 1)))
+        if not self.interacts:  # fix the constant, so that it is the same for every measure
+            slope = slope + (value - atoms.integrate(slope))[..., None]
         return slope[..., : mu.size] if own else slope[..., mu.size :]
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
@@ -53,7 +55,7 @@ class Functional(Derived):
                 self,
                 self._symbolic_value(mu),
                 mu.points,
-                lambda: self._by_autograd(mu),
+                lambda z: self._by_autograd(mu.with_points(z)),
                 summed=True,
             )
         own = x is None and bool(mu.weights.min() > _lightest(mu))

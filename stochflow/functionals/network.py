@@ -17,7 +17,7 @@ from stochflow.laws.measure import aligned
 from stochflow.numerics import autodiff
 from stochflow.numerics.activations import COMPILED, activate
 from stochflow.numerics.compiled import compilable
-from stochflow.numerics.inputs import as_tensor
+from stochflow.numerics.inputs import as_tensor, placed
 from stochflow.numerics.noise import Noise
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -139,11 +139,12 @@ class TwoLayerNetwork(Functional):
         index = (
             (u[..., 0] + (u[..., 1] - 0.5) * torch.finfo(noise.like.dtype).eps) * len(self.inputs)
         ).long()
-        index = index.clamp(0, len(self.inputs) - 1).to(self.inputs.device)
-        batch = object.__new__(type(self))
-        batch.__attrs_init__(
-            self.inputs[index], self.targets[index], self.activation, self.loss, None
+        index = index.clamp(0, len(self.inputs) - 1)
+        z, y = (
+            nn.embedding(index, placed(data, noise.like)) for data in (self.inputs, self.targets)
         )
+        batch = object.__new__(type(self))
+        batch.__attrs_init__(z, y, self.activation, self.loss, None)
         return batch
 
     def _layers(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -162,8 +163,8 @@ class TwoLayerNetwork(Functional):
         """The examples in blocks, with a column of ones for the bias."""
         z, y = (self.inputs, self.targets) if z is None or y is None else (z, y)
         rows = max(1, tile_size(x) // math.prod(x.shape[:-1]))
-        z = nn.pad(z.to(x), (0, 1), value=1.0)
-        return list(zip(z.split(rows, -2), y.to(x).split(rows, -2), strict=True))
+        z = nn.pad(placed(z, x), (0, 1), value=1.0)
+        return list(zip(z.split(rows, -2), placed(y, x).split(rows, -2), strict=True))
 
     def _outputs(self, mu: Measure, z: Tensor) -> Tensor:
         a, w = self._layers(mu.points)

@@ -1,5 +1,6 @@
 """Functionals of averages: ∫ f dμ, and functions of such moments."""
 
+import functools
 from collections.abc import Callable
 
 import attrs
@@ -30,7 +31,9 @@ class Potential(Functional):
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         z = mu.points if x is None else aligned(mu, x)[1]
-        return fused_gradient(self, self.f, z, lambda: autodiff.gradient(self._at, z), summed=False)
+        return fused_gradient(
+            self, self.f, z, functools.partial(autodiff.gradient, self._at), summed=False
+        )
 
     def _at(self, x: Tensor) -> Tensor:
         values = self.f(x)
@@ -58,11 +61,11 @@ class Quadratic(Functional):
     interacts = False
 
     def value(self, mu: Measure) -> Tensor:
-        return mu.integrate(self.first_variation(mu, mu.points))
+        return mu.integrate(Quadratic.first_variation(self, mu, mu.points))
 
     def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
         x = aligned(mu, x)[1]
-        return 0.5 * (self.gradient(mu, x) * x).sum(-1)
+        return 0.5 * (Quadratic.gradient(self, mu, x) * x).sum(-1)
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         if mu.space.period:

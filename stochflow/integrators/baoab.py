@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics, Underdamped
+from stochflow.dynamics.calculus import is_plain
 from stochflow.errors import InputError
 from stochflow.integrators.base import Integrator, State
 from stochflow.integrators.stiffness import stiffness
@@ -15,10 +16,9 @@ from stochflow.numerics.noise import Noise
 
 
 def _underdamped(dynamics: Dynamics) -> Underdamped:
-    if not isinstance(dynamics, Underdamped) or type(dynamics).drift is not Underdamped.drift:
+    if not is_plain(dynamics, Underdamped):
         raise InputError(
-            f"BAOAB needs a dynamics.Underdamped, not {type(dynamics).__name__}; use "
-            "EulerMaruyama()"
+            f"BAOAB needs a plain Underdamped, not {type(dynamics).__name__}; use EulerMaruyama()"
         )
     return dynamics
 

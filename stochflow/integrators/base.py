@@ -8,7 +8,7 @@ from torch import Tensor
 
 from stochflow.dynamics import Dynamics
 from stochflow.dynamics.calculus import kick
-from stochflow.integrators.stiffness import stiffness
+from stochflow.integrators.stiffness import leaping_limit, stiffness
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
 
@@ -58,4 +58,4 @@ class Integrator(ABC):
             ones = mu.points.new_ones(*mu.points.shape[:-1], dynamics.brownian_motions(t, mu))
             slope = stiffness(lambda m: kick(dynamics, t, m, ones), mu, dt**-0.5, share=0.5)
             rate = max(rate, slope**2)
-        return NEAR_LIMIT / rate
+        return min(NEAR_LIMIT / rate, leaping_limit(dynamics, t, mu, dt))

@@ -11,6 +11,7 @@ from stochflow.dynamics.calculus import require_additive
 from stochflow.integrators.base import NEAR_LIMIT, Integrator, State
 from stochflow.integrators.stiffness import spiral_stiffness, stiffness
 from stochflow.laws import Measure
+from stochflow.numerics.compiled import room
 from stochflow.numerics.noise import Noise
 
 
@@ -18,7 +19,7 @@ def euler_points(
     dynamics: Dynamics, mu: Measure, drift: Tensor, t: float, dt: float, noise: Noise
 ) -> Tensor:
     """x + drift dt + σ ΔW."""
-    x = torch.add(mu.points, drift, alpha=dt)
+    x = torch.add(mu.points, drift, alpha=dt, out=room(drift))
     return dynamics.diffuse(x, dynamics.diffusion(t, mu), noise.unit_increment(), math.sqrt(dt))
 
 

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics, MeanFieldLangevin
+from stochflow.dynamics.calculus import has_potential, is_plain
 from stochflow.errors import InputError, positive, whole
+from stochflow.functionals.replay import replayed_gradient
 from stochflow.integrators.base import Integrator, State
 from stochflow.laws import Measure
 from stochflow.numerics.inputs import Number, checked
@@ -18,11 +20,8 @@ _STUCK = 0.02
 
 
 def _langevin(dynamics: Dynamics) -> MeanFieldLangevin:
-    if (
-        not isinstance(dynamics, MeanFieldLangevin)
-        or type(dynamics).drift is not MeanFieldLangevin.drift
-    ):
-        raise InputError(f"MALA needs a dynamics.MeanFieldLangevin, not {type(dynamics).__name__}")
+    if not is_plain(dynamics, MeanFieldLangevin):
+        raise InputError(f"MALA needs a plain MeanFieldLangevin, not {type(dynamics).__name__}")
     return dynamics
 
 
@@ -51,6 +50,8 @@ class MALA(Integrator):
         model = _langevin(dynamics)
         if model.functional.interacts and not measure.equal_weights:
             raise InputError("MALA needs equal weights for particles that interact")
+        if not has_potential(model, measure):
+            raise InputError(f"MALA needs a functional that is periodic on {measure.space}")
         ones = measure.points.new_ones(measure.batch)
         tuning = {
             "step": noise.dt * ones,
@@ -128,7 +129,7 @@ def _terms(model: MeanFieldLangevin, mu: Measure) -> dict[str, Tensor]:
         if together
         else functional.first_variation(mu, mu.points)
     )
-    terms = {"energy": energy, "slope": functional.gradient(mu)}
+    terms = {"energy": energy, "slope": replayed_gradient(functional, mu)}
     if prior is not None:
         logs = prior.log_density(mu.points)
         terms |= {

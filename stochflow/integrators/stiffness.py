@@ -1,12 +1,14 @@
 """How fast a vector field changes, which limits the step of an explicit method."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from stochflow.dynamics import Dynamics
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
 
@@ -73,6 +75,24 @@ def spiral_stiffness(field: Field, mu: Measure, elapsed: float) -> float:
     spirals = fits & (trace**2 < 4 * determinant) & (_lengths(across) > 1e-3 * _lengths(u))
     rates = determinant / (trace.abs() / 2).clamp(min=1 / max(elapsed, 1e-30))
     return _reached(torch.where(spirals, rates, 0), 0.75)
+
+
+def leaping_limit(dynamics: Dynamics, t: float, mu: Measure, dt: float) -> float:
+    """The dt below which particles stop leaping across their well, or ∞ if they do not.
+
+    A force that saturates has no stiffness where they land. The sign is a drift that turns
+    round within one step, which is longer than the noise and about as long as the cloud is wide.
+    """
+    x, drift = mu.points, dynamics.drift(t, mu)
+    move, spread = _lengths(drift) * dt, mu.variance().sum(-1).sqrt()[..., None, None]
+    sigma = dynamics.diffusion(t, mu)
+    noise = torch.as_tensor(sigma).to(x).abs().max() * (dt * mu.dimension) ** 0.5
+    long = (move > noise) & (move > 0.3 * spread)
+    if not noise > 0 or _reached(long.to(x), 0.5) < 1:
+        return math.inf
+    back = -(dynamics.drift(t, mu.moved(x + dt * drift)) * drift).sum(-1, keepdim=True)
+    ratio = _reached(torch.where(long & (back > 0.4 * _lengths(drift) ** 2), move / noise, 0), 0.4)
+    return dt / min(ratio**2, 1e3) if ratio > 1 else math.inf
 
 
 def _lengths(x: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from stochflow.kernels.tiles import tiled_sum
 from stochflow.laws import Measure, Space
 from stochflow.laws.measure import aligned, joint_batch
 from stochflow.numerics import autodiff
-from stochflow.numerics.compiled import array, compilable, tensor
+from stochflow.numerics.compiled import array, compilable, room, tensor
 from stochflow.numerics.inputs import Number
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Kernel(Derived):
             return self._sum(signed_difference(mu, nu), x, gradient)
         # An override may rely on weights that sum to one.
         apply = self.convolve_gradient if gradient else self.convolve
-        return apply(mu, x) - apply(nu, x)
+        return apply(*aligned(mu, x)) - apply(*aligned(nu.like(mu.points), x))
 
     def form(self, space: Space, x: Tensor) -> probes.Form:
         """This kernel on `space`, for points like `x`, and what a probe has found out about it."""
@@ -141,7 +141,9 @@ def signed_difference(mu: Measure, nu: Measure) -> Measure:
     batch = joint_batch(mu.batch, nu.batch)
     negated = nu.remember("negated", lambda: Measure.unchecked(nu.points, -nu.weights, nu.space))
     mu, nu = mu.expand(batch), negated.like(mu.points).expand(batch)
-    points, weights = torch.cat([mu.points, nu.points], -2), torch.cat([mu.weights, nu.weights], -1)
+    size = (*batch, mu.size + nu.size)
+    points = torch.cat([mu.points, nu.points], -2, out=room(mu.points, *size, mu.dimension))
+    weights = torch.cat([mu.weights, nu.weights], -1, out=room(mu.weights, *size))
     return Measure.unchecked(points, weights, mu.space)
 
 

@@ -14,7 +14,7 @@ from stochflow.kernels.features import FeatureKernel, outer
 from stochflow.laws import Space
 from stochflow.laws.measure import as_points
 from stochflow.numerics.fourier import cosine_sum
-from stochflow.numerics.inputs import as_tensor, checked
+from stochflow.numerics.inputs import as_tensor, checked, placed
 
 
 def _series(name: str, value: Sequence[float]) -> Tensor:
@@ -36,7 +36,7 @@ class Cosine(FeatureKernel):
 
     @property
     def definite(self) -> bool:  # type: ignore[override]
-        return bool((self.coefficients >= 0).all())
+        return min(self.coefficients.tolist()) >= 0
 
     def on(self, space: Space, dimension: int = 1) -> "Cosine":
         return (
@@ -45,20 +45,21 @@ class Cosine(FeatureKernel):
 
     def _angles(self, x: Tensor) -> Tensor:
         return x[..., None] * (
-            torch.arange(len(self.coefficients)).to(x) * (2 * math.pi / self.period)
+            torch.arange(len(self.coefficients), dtype=x.dtype, device=x.device)
+            * (2 * math.pi / self.period)
         )
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         x, y = as_points(x, y)
         waves = self._angles(x[..., :, None, :] - y[..., None, :, :]).cos()
-        return functools.reduce(torch.mul, (waves @ self.coefficients.to(x)).unbind(-1))
+        return functools.reduce(torch.mul, (waves @ placed(self.coefficients, x)).unbind(-1))
 
     def rank(self, x: Tensor) -> int:
         return (2 * len(self.coefficients) - 1) ** x.shape[-1]
 
     def _amplitudes(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each wave's amplitude, and the rest of its coefficient: a sign, unless it is fitted."""
-        c = self.coefficients.to(x)
+        c = placed(self.coefficients, x)
         c = torch.cat([c, c[1:]])
         return (torch.ones_like(c), c) if c.requires_grad else (c.abs().sqrt(), c.sign())
 

@@ -89,7 +89,10 @@ class StationaryKernel(Kernel):
     @torch.no_grad()
     def _transfer(self, lattice: Lattice) -> Tensor | None:
         """The profile's spectrum, if the lattice is fine enough."""
-        samples = self.profile(torch.from_numpy(lattice.offsets())).numpy()
+        try:
+            samples = self.profile(torch.from_numpy(lattice.offsets())).numpy()
+        except RuntimeError:  # a profile that works only in float32
+            return None
         # The samples are part of the key, since a user's kernel may change between calls.
         known, key = vars(self).setdefault("_transfers", {}), (lattice, hash(samples.tobytes()))
         if key not in known:
@@ -151,7 +154,9 @@ class Periodic(StationaryKernel):
 
     def profile(self, difference: Tensor) -> Tensor:
         nearest = self.space.difference(difference, torch.zeros_like(difference))
-        steps = torch.arange(-self.turns, self.turns + 1).to(difference) * (self.space.period or 0)
+        steps = torch.arange(
+            -self.turns, self.turns + 1, dtype=difference.dtype, device=difference.device
+        ) * (self.space.period or 0)
         shifts = torch.cartesian_prod(*[steps] * difference.shape[-1]).reshape(
             -1, difference.shape[-1]
         )

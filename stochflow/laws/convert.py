@@ -52,6 +52,10 @@ def _from_torch(given: distributions.Distribution, name: str) -> Law:
 
 
 def _from_discrete_scipy(given: Any) -> Law:
+    if hasattr(given.dist, "xk"):
+        return Atoms(
+            Measure(given.dist.xk + (given.support()[0] - given.dist.xk[0]), given.dist.pk)
+        )
     low, high = given.ppf(1e-15), given.isf(1e-15)
     if np.ndim(low) or not high - low < _MAX_ATOMS:
         raise InputError(f"a discrete SciPy law must be on the line, with under {_MAX_ATOMS} atoms")

@@ -1,5 +1,6 @@
 """torch and SciPy distributions as laws."""
 
+import contextlib
 import copy
 import functools
 import math
@@ -11,7 +12,7 @@ import attrs
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Transform
+from torch.distributions import Distribution, Transform, constraints
 
 from stochflow.errors import InputError
 from stochflow.laws.base import Law, seeds
@@ -37,15 +38,34 @@ def _cast(item: Any, like: Tensor) -> Any:
     return item
 
 
-def _in_float64(given: Distribution) -> Distribution:
-    return _cast(given, torch.empty(0, dtype=torch.float64))
+def _is_fitted(item: Any) -> bool:
+    if isinstance(item, Distribution | Transform):
+        return any(_is_fitted(part) for name, part in vars(item).items() if name != "_inv")
+    return (
+        any(map(_is_fitted, item))
+        if type(item) in (list, tuple)
+        else isinstance(item, Tensor) and item.requires_grad
+    )
+
+
+def _support(law: Distribution) -> Any:
+    """A user's posterior often has nothing but `log_prob`."""
+    with contextlib.suppress(NotImplementedError):
+        if law.support is not None:
+            return law.support
+    return constraints.independent(constraints.real, len(law.event_shape))
+
+
+def _held(given: Distribution) -> Distribution:
+    """A float64 copy, unless an optimiser may move the parameters."""
+    return given if _is_fitted(given) else _cast(given, torch.empty(0, dtype=torch.float64))
 
 
 @attrs.frozen(eq=False)
 class TorchLaw(Law):
     """A torch distribution, in float64. Its batch shape means independent coordinates."""
 
-    distribution: Distribution = attrs.field(converter=_in_float64)
+    distribution: Distribution = attrs.field(converter=_held)
 
     @property
     def dimension(self) -> int:  # type: ignore[override]
@@ -56,32 +76,28 @@ class TorchLaw(Law):
         return self.distribution.batch_shape + self.distribution.event_shape
 
     def _for(self, x: Tensor) -> Any:
-        return (
-            self.distribution
-            if x.is_cpu and x.dtype == torch.float64
-            else _cast(self.distribution, x)
-        )
+        ready = x.is_cpu and x.dtype == torch.float64 and not _is_fitted(self.distribution)
+        return self.distribution if ready else _cast(self.distribution, x)
 
     def draw(self, noise: Noise, n: int, stream: str = "sample") -> Tensor:
         u = noise.uniform(stream, (n, self.dimension))
-        try:
+        with contextlib.suppress(NotImplementedError):
             return self._for(u).icdf(u)
-        except NotImplementedError:
-            sample = (
-                self.distribution.rsample
-                if self.distribution.has_rsample
-                else self.distribution.sample
-            )
-        parts = []
+        law, parts = self._for(u.new_empty(0, device="cpu")), []
         with _global_generator, torch.random.fork_rng(devices=[]):
             for seed in seeds(noise, stream):
                 torch.default_generator.manual_seed(seed)
-                parts.append(sample((n,)))
+                try:
+                    parts.append(law.rsample((n,)) if law.has_rsample else law.sample((n,)))
+                except NotImplementedError as error:
+                    raise InputError(
+                        f"{type(law).__name__} cannot be sampled; give it `sample`"
+                    ) from error
         return torch.stack(parts).reshape(u.shape).to(u)
 
     def cdf(self, x: Tensor) -> Tensor:
         law = self._for(x := floats(x))
-        support = getattr(law, "component_distribution", law).support
+        support = _support(getattr(law, "component_distribution", law))
         low, high = getattr(support, "lower_bound", None), getattr(support, "upper_bound", None)
         p = law.cdf(x)
         p = p if low is None or np.ndim(low) > len(self._shape) else p.masked_fill(x <= low, 0)
@@ -97,10 +113,11 @@ class TorchLaw(Law):
 
     def log_density(self, x: Tensor) -> Tensor:
         law = self._for(x := floats(x))
-        if law.support.is_discrete:
+        support = _support(law)
+        if support.is_discrete:
             raise NotImplementedError(f"{law} is discrete, and has no density")
         points = x.reshape(x.shape[:-1] + self._shape)
-        logs = law.log_prob(points).masked_fill(~law.support.check(points), -math.inf)
+        logs = law.log_prob(points).masked_fill(~support.check(points), -math.inf)
         return logs.reshape(*x.shape[:-1], -1).sum(-1)
 
 

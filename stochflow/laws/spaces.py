@@ -1,5 +1,6 @@
 """Where particles live."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import InputError, positive
-from stochflow.numerics.inputs import checked
+from stochflow.numerics.inputs import checked, placed
 
 
 class Space(ABC):
@@ -80,7 +81,12 @@ class Box(Space):
         size, dimension = max(len(self.low), len(self.high)), x.shape[-1]
         if size not in (1, dimension):
             raise InputError(f"the box has {size} coordinates, but the points have {dimension}")
-        return x.new_tensor(self.low).expand(dimension), x.new_tensor(self.high).expand(dimension)
+        low, high = (placed(wall, x).expand(dimension) for wall in self._tensors)
+        return low, high
+
+    @functools.cached_property
+    def _tensors(self) -> list[Tensor]:
+        return [torch.tensor(wall, dtype=torch.float64) for wall in (self.low, self.high)]
 
     def reflect(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The mirror image of `x` inside the box, and where the mirrors reversed its direction."""

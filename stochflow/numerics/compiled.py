@@ -81,3 +81,14 @@ def tensor(values: np.ndarray, like: Tensor) -> Tensor:
     """`values` with the dtype and device of `like`."""
     out = torch.from_numpy(np.asarray(values))
     return out if like.dtype == out.dtype and like.is_cpu else out.to(like)
+
+
+def room(like: Tensor, *shape: int) -> Tensor | None:
+    """An `out=` for a large result, or `None` to leave the allocation to torch.
+
+    Arrays this large come fresh from the system at each step. NumPy asks for them in huge pages,
+    which fault in several times faster.
+    """
+    if like.nbytes < 2**25 or not like.is_cpu or torch.is_grad_enabled():
+        return None
+    return torch.from_numpy(np.empty(shape or like.shape, f"f{like.itemsize}"))

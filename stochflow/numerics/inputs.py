@@ -8,10 +8,13 @@ import attrs
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from stochflow.errors import InputError, finite
 
 Number = float | Tensor
+
+_copies = WeakTensorKeyDictionary()
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
@@ -95,4 +98,14 @@ def along(name: str, value: Number, x: Tensor) -> Number:
         raise InputError(
             f"{name} has {value.numel()} entries, but the points have {x.shape[-1]} coordinates"
         )
-    return value.to(x)
+    return placed(value, x)
+
+
+def placed(value: Tensor, like: Tensor) -> Tensor:
+    """A component's own tensor with the dtype and device of `like`. It is copied only once."""
+    if value.requires_grad or (value.dtype == like.dtype and value.device == like.device):
+        return value.to(like)
+    copies, key = _copies.setdefault(value, {}), (like.dtype, like.device)
+    if key not in copies:
+        copies[key] = value.to(like)
+    return copies[key]

@@ -135,10 +135,8 @@ def gradients():
 
 def start_up():
     command = Path(sys.executable).with_name("stochflow")
-    print(
-        "stochflow --help: "
-        f"{seconds(lambda: subprocess.run([command, '--help'], check=True, capture_output=True)):.2f} s"
-    )
+    spent = seconds(lambda: subprocess.run([command, "--help"], check=True, capture_output=True))
+    print(f"stochflow --help: {spent:.2f} s")
     script = (
         "import time, torch; began = time.perf_counter();"
         "from tests.benchmarks.scale import "

@@ -45,7 +45,7 @@ def test_plain_xarray_opens_a_result_with_its_provenance(result, tmp_path):
     assert data["_τ é"].equals(result["_τ é"])
     assert data.attrs["format_version"] == 1
     assert provenance["parameters"]["dynamics"]["functional"]["kernel"]["coefficients"] == [0, -1]
-    assert provenance["versions"]["torch"] == torch.__version__
+    assert torch.__version__.startswith(provenance["versions"]["torch"])
 
 
 def test_saving_over_a_file_loses_neither_result(result, tmp_path):

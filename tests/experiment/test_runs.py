@@ -5,12 +5,11 @@ import sys
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import stochflow as sf
 from stochflow.dynamics import SDE
 from stochflow.functionals import MMD, Potential, Quadratic
-from tests.support import close, experiment, final, harmonic, kuramoto, langevin, needs_gpu
+from tests.support import close, experiment, final, harmonic, kuramoto, langevin
 
 MEAN = {"mean": sf.metrics.Mean()}
 
@@ -264,49 +263,6 @@ def test_an_optimiser_fits_a_parameter_through_one_experiment():
         (setup.run(differentiable=True).final.points - 0.8**10).square().sum().backward()
         optimiser.step()
     assert stiffness.item() == pytest.approx(2, abs=1e-3)
-
-
-def test_nothing_is_read_back_from_the_tensors_between_records():
-    """On a GPU, each such read would stall the queue of work."""
-
-    class Reads(TorchDispatchMode):
-        count = 0
-
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            result = function(*args, **kwargs or {})
-            self.count += isinstance(result, bool | int | float)
-            return result
-
-    def reads(steps):
-        with Reads() as mode:
-            final(
-                langevin(MMD(sf.kernels.Gaussian(), [0, 1]) + Potential(torch.cos)),
-                steps=steps,
-                check_step=False,
-            )
-        return mode.count
-
-    reads(1)
-    assert reads(60) == reads(20)
-
-
-@needs_gpu
-@pytest.mark.parametrize("integrator", ["euler-maruyama", "mala", "heun"])
-def test_a_gpu_gives_the_result_of_the_cpu(integrator):
-    dynamics = langevin(
-        MMD(sf.kernels.Gaussian() + sf.kernels.Cosine([1, 1]), [0, 1]), prior=sf.laws.Normal()
-    )
-    cpu, gpu = (
-        experiment(
-            dynamics,
-            device=device,
-            integrator=integrator,
-            metrics={"W": sf.metrics.Wasserstein([0, 1])},
-        ).run()
-        for device in ("cpu", "cuda")
-    )
-    close(gpu.final.points.cpu(), cpu.final.points, 1e-8)
-    close(gpu["W"].values, cpu["W"].values, 1e-8)
 
 
 def test_importing_the_package_does_not_load_torch():

@@ -184,17 +184,22 @@ def _tape(x: Tensor) -> Tape:
 
 
 def fused_gradient(
-    owner: object, f: Callable[[Any], Any], x: Tensor, plain: Callable[[], Tensor], *, summed: bool
+    owner: object,
+    f: Callable[[Any], Any],
+    x: Tensor,
+    plain: Callable[[Tensor], Tensor],
+    *,
+    summed: bool,
 ) -> Tensor:
-    """What `plain()` returns: the gradient of f at each point, times N if f is `summed` over them.
+    """What `plain(x)` returns: the gradient of f at each point, times N if f is `summed` over them.
 
-    The first time that `owner` uses a program, its result is compared with `plain()`.
+    The first time that `owner` uses a program, the two are compared at generic points.
     """
     trusted = vars(owner).get("_programs")
     if trusted is None:
         trusted = vars(owner)["_programs"] = Trusted()
     if trusted.never or torch.is_grad_enabled() or not x.is_cpu or x.ndim < 2:
-        return plain()
+        return plain(x)
     try:
         tape = _tape(x)
         inputs = tape.inputs = []
@@ -204,20 +209,28 @@ def fused_gradient(
         program = tape.programs.get((id(y), summed)) or _program(tape, y, summed)
     except Exception:
         trusted.never = True
-        return plain()
+        return plain(x)
     if program.sums and x.shape[-2] < 16:  # too few particles to fill a vector
-        return plain()
-    out = tensor(program(array(x, -1, *x.shape[-2:]), inputs).reshape(x.shape), x)
+        return plain(x)
+
+    def fused(z: Tensor) -> Tensor:
+        return tensor(program(array(z, -1, *z.shape[-2:]), inputs).reshape(z.shape), z)
+
     if program not in trusted:
-        expected = plain()
-        slack = (
-            math.sqrt(torch.finfo(x.dtype).eps) * expected.nan_to_num(0, 0, 0).abs().max().item()
-        )
-        if not torch.allclose(out, expected, rtol=0, atol=slack, equal_nan=True):
+        if not _agree_near(x, fused, plain):
             trusted.never = True
-            return expected
+            return plain(x)
         trusted.add(program)
-    return out
+    return fused(x)
+
+
+def _agree_near(
+    x: Tensor, fused: Callable[[Tensor], Tensor], plain: Callable[[Tensor], Tensor]
+) -> bool:
+    z = x + 0.25 * (x.abs() + (x == 0)) * torch.arange(1, x.numel() + 1).reshape(x.shape).sin()
+    expected = plain(z)
+    slack = math.sqrt(torch.finfo(x.dtype).eps) * expected.nan_to_num(0, 0, 0).abs().max().item()
+    return torch.allclose(fused(z), expected, rtol=0, atol=slack, equal_nan=True)
 
 
 class Trusted(weakref.WeakSet):
