@@ -11,7 +11,7 @@ from stochflow.dynamics import Dynamics
 from stochflow.errors import AccuracyWarning, InputError, positive, whole
 from stochflow.laws import Measure
 from stochflow.registry import instance
-from stochflow_rbm import checks, conditions
+from stochflow_rbm import checks, conditions, structure
 from stochflow_rbm.integrator import Orthant
 from stochflow_rbm.laws.base import StationaryLaw
 from stochflow_rbm.solvers.base import Solver
@@ -72,10 +72,7 @@ class RBM(Dynamics):
 
         A stable RBM then has independent exponential coordinates (Harrison and Williams 1987).
         """
-        variances = np.diag(self.Sigma)
-        skew = self.R * variances / np.diag(self.R)
-        size = np.sqrt(np.outer(variances, variances)) + abs(skew) + abs(skew.T)
-        return bool((abs(2 * self.Sigma - skew - skew.T) <= conditions.ROUNDING * size).all())
+        return bool(structure.skew_symmetric_pairs(self).all())
 
     @functools.cached_property
     def stability(self) -> conditions.Stability:

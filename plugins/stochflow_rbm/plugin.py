@@ -39,7 +39,7 @@ COMPONENTS = {
         ),
     ],
     "rbm-solver": [
-        ("auto", "solvers.auto:Auto", "The method that suits the model"),
+        ("auto", "solvers.auto:Auto", "A portfolio of the other methods"),
         ("exact", "solvers.exact:Exact", "The product form, where it holds"),
         ("holomorphic", "solvers.holomorphic:Holomorphic", "A network fitted to the BAR"),
         ("neural", "solvers.neural:Neural", "The network of Dai and Zhang"),

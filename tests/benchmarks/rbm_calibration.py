@@ -17,7 +17,7 @@ from stochflow.errors import StochflowError
 from tests.benchmarks.rbm_models import KINDS, Question, answers, generate, reference
 
 SEEDS = {"calibration": range(200), "verification": range(1000, 1200)}
-BUDGETS = {"auto": 2.0, "tensor": 1.0, "holomorphic": 1.0, "simulation": 0.5}
+BUDGETS = {"auto": 2.0, "tensor": 1.0, "holomorphic": 0.6, "simulation": 0.3}
 
 
 def cached_reference(seed, cache):
@@ -43,9 +43,9 @@ def solve(rbm, method, seed):
 
 
 def ratios(found, truth):
-    """Error over bar for each answer, and whether the reference is sharp enough to tell."""
-    distance = abs(found.value - truth.value)
-    return distance / (found.error + truth.error + 1e-300), truth.error < found.error / 10
+    """For each answer with a finite bar: error over bar, and whether the reference is sharp."""
+    ratio = abs(found.value - truth.value) / (found.error + truth.error + 1e-300)
+    return np.array([ratio, truth.error < found.error / 10])[:, np.isfinite(found.error)]
 
 
 def main(which, cache, *methods):
@@ -60,8 +60,8 @@ def main(which, cache, *methods):
                 continue
             solved += 1
             for kind in KINDS:
-                rows[kind].append(np.array(ratios(found[kind], truth[kind])))
-                if (worst := rows[kind][-1][0].max()) > 1:
+                rows[kind].append(ratios(found[kind], truth[kind]))
+                if (worst := rows[kind][-1][0].max(initial=0)) > 1:
                     print(f"{method}, model {seed}: a {kind} misses {worst:.2f}x", file=sys.stderr)
         rows["all"] = [row for kind in KINDS for row in rows[kind]]
         for kind, parts in rows.items():

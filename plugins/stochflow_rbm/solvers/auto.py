@@ -156,7 +156,9 @@ class Run(NamedTuple):
             (abs(one.value - other.value) <= one.error + other.error).all()
             for one, other in zip(*pairs, strict=True)
         )
-        return f"{'agrees' if agrees else 'DISAGREES'} at an accuracy of {self.accuracy:.2g}"
+        if not agrees:
+            return "disagrees, so the error bars cover both"
+        return f"agrees to {self.accuracy:.2g}" if self.accuracy < 1 else "too rough to tell"
 
 
 def _run(solver: Solver, rbm: "RBM", rtol: float, seconds: float, seed: int) -> Run:

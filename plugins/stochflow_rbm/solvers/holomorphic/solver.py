@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from stochflow.errors import StochflowError
 from stochflow_rbm.bar import ScaledBAR
@@ -52,6 +53,8 @@ class Holomorphic(Solver):
             return 0
         return 0.025 if is_sparse(rbm) else 0.8
 
+    # The matrices are small: more threads would only wait for each other.
+    @threadpool_limits.wrap(limits=1, user_api="blas")
     def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> FittedLaw:
         for law in self.refinements(rbm, budget=budget, seed=seed):
             if law.mean().meets(rtol).all() and law.accuracy <= rtol:

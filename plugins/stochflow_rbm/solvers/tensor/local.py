@@ -1,6 +1,7 @@
 """The linear system for one core, with the rest of the train held fixed."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,14 @@ def improve(generator: Generator, left: Block, j: int, right: Block, x: np.ndarr
     # What is left of a fast coordinate's residual must be small beside the slowest one's terms.
     reduction = 0.025 / np.sqrt(generator.stiffness)
     step = _gmres(lambda v: _sum(terms, precondition(v)) / size, residual, reduction)
-    return x + norm * precondition(step).astype(float)
+    return _require_bounded(x + norm * precondition(step).astype(float))
+
+
+def _require_bounded(x: Any) -> Any:
+    """LAPACK writes to the standard output when it meets an infinity, so stop short of one."""
+    if not (abs(x) < 1e30).all():
+        raise np.linalg.LinAlgError("the sweeps diverged")
+    return x
 
 
 def _product(term: Term, x: np.ndarray) -> np.ndarray:
@@ -86,6 +94,7 @@ def _gmres(
         hessenberg[:k, k - 1] = overlaps = krylov[:k] @ v
         v -= overlaps @ krylov[:k]
         hessenberg[k, k - 1] = length = np.linalg.norm(v)
+        _require_bounded(length)
         if length < 1e-14:
             break
         krylov[k], null[k] = v / length, -(null[:k] @ overlaps) / length

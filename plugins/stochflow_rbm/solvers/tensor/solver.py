@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
-from stochflow.errors import InputError, StochflowError
+from stochflow.errors import StochflowError
 from stochflow_rbm import checks, structure
 from stochflow_rbm.laws.fitted import FittedLaw
 from stochflow_rbm.solvers.base import Solver
@@ -37,8 +38,10 @@ class Tensor(Solver):
             return 0
         return 0.43 if structure.is_sparse(rbm) else 0.04
 
+    # The matrices are small: more threads would only wait for each other.
+    @threadpool_limits.wrap(limits=1, user_api="blas")
     def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> FittedLaw:
-        _require(rbm)
+        checks.require_solvable("tensor", rbm.Sigma, MAX_DIMENSION)
         w = checks.weight_vector(self.weights, rbm.dimension)
         refinement, law = Refinement(rbm, w, time.thread_time() + budget, seed), None
         for law in laws(refinement):
@@ -50,8 +53,8 @@ class Tensor(Solver):
                 break
         if law is None:
             raise StochflowError(
-                f"'tensor' did not converge within {budget:g} s. It fails where many coordinates "
-                "rise and fall together; raise the budget, or use the method 'holomorphic'"
+                f"'tensor' did not converge within {budget:.3g} s; it fails where many coordinates "
+                "rise and fall together. Raise the budget, or use the method 'holomorphic'"
             )
         return law
 
@@ -105,16 +108,3 @@ def _far_tail_meets(law: FittedLaw, w: np.ndarray, rtol: float) -> bool:
     tail = law.tail(w @ law.mean().value + deviation * np.arange(0, 14, 0.5), w)
     allowed = 2 * rtol * np.maximum(tail.value, np.sqrt(1e-3 * tail.value))
     return bool((tail.error <= allowed)[tail.value > 1e-6].all())
-
-
-def _require(rbm: "RBM") -> None:
-    if rbm.dimension > MAX_DIMENSION:
-        raise InputError(
-            f"'tensor' takes at most {MAX_DIMENSION} coordinates, got {rbm.dimension}; "
-            "use the method 'auto'"
-        )
-    for j in np.flatnonzero(np.diag(rbm.Sigma) == 0)[:1]:
-        raise InputError(
-            f"'tensor' needs noise in every coordinate, but Sigma[{j}][{j}] = 0; "
-            "use the method 'simulation'"
-        )
