@@ -6,12 +6,28 @@ from typing import Any
 
 from stochflow_rbm.network.latency import Latency
 from stochflow_rbm.network.search import OutOfReach
-from stochflow_rbm.network.settings import Target
+from stochflow_rbm.network.settings import Study, Target
 from stochflow_rbm.network.solution import NetworkSolution
 from stochflow_rbm.output import plain
 
 
-def stations(solution: NetworkSolution) -> dict[str, Any]:
+def everything(solution: NetworkSolution, asked: Study) -> dict[str, Any]:
+    """The stations, the latency of each route, and the verdict on the target if there is one."""
+    laws = [solution.latency(route) for route in asked.routes]
+    found = {
+        "time_unit": asked.unit or None,
+        "bottleneck": solution.bottleneck,
+        "stations": _stations(solution),
+        "latencies": [_latency(law, asked.quantiles, asked.tails) for law in laws],
+        "simulated_visits": solution.visits,
+    }
+    if asked.target:
+        options = {key: value for key, value in asked.options.items() if key != "method"}
+        found["target"] = _capacity(solution, asked.target, options)
+    return found
+
+
+def _stations(solution: NetworkSolution) -> dict[str, Any]:
     """By name: servers (`None` for a pure delay), load, and the mean numbers and wait."""
     network = solution.network
     means = {
@@ -30,7 +46,7 @@ def stations(solution: NetworkSolution) -> dict[str, Any]:
     }
 
 
-def latency(law: Latency, quantiles: Sequence[float], times: Sequence[float]) -> dict[str, Any]:
+def _latency(law: Latency, quantiles: Sequence[float], times: Sequence[float]) -> dict[str, Any]:
     """The mean, quantiles and tail probabilities of one route."""
     return {
         "route": law.journey.label,
@@ -41,7 +57,7 @@ def latency(law: Latency, quantiles: Sequence[float], times: Sequence[float]) ->
     }
 
 
-def capacity(solution: NetworkSolution, target: Target, options: dict[str, Any]) -> dict[str, Any]:
+def _capacity(solution: NetworkSolution, target: Target, options: dict[str, Any]) -> dict[str, Any]:
     """Whether the target is met (`None`: too close to call), and the two ways to meet it."""
     network, law = solution.network, solution.latency(target.route)
     now = law.mean() if target.quantile is None else law.quantile(target.quantile)

@@ -31,6 +31,10 @@ TRUSTED = 0.1
 """A simulated answer with a smaller relative error needs no help from the formulas."""
 
 
+class Shortfall(AccuracyWarning):
+    """One answer misses `rtol`."""
+
+
 def better(simulated: Estimate, approximate: Estimate) -> Estimate:
     """Whichever is the more accurate, once their gap has entered the approximation's error."""
     gap = abs(simulated.value - approximate.value)
@@ -44,7 +48,7 @@ def checked(what: str, found: Estimate, size: Any, rtol: float) -> Estimate:
     if (found.error > rtol * (size + 1e-200)).any():
         warnings.warn(
             f"{what} is {found}, which misses rtol = {rtol:g}; a larger budget may do better",
-            AccuracyWarning,
+            Shortfall,
             stacklevel=3,
         )
     return found

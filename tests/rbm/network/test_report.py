@@ -88,6 +88,14 @@ def test_the_file_may_list_tails_and_quantiles_and_the_options_override_them(rbm
     assert [row["t"] for row in found["tails"]] == [3]
 
 
+@pytest.mark.filterwarnings("always::stochflow.errors.AccuracyWarning")
+def test_answers_that_miss_rtol_share_one_warning(rbm):
+    options = "--method", "approximation", "--set", "stations.web.arrival_scv=2"
+    status, out, err = rbm(TANDEM, *options)
+    assert status == 0 and "approximation" in out
+    assert err.count("warning:") == 1 and "miss rtol" in err
+
+
 def test_long_routes_and_many_of_them_fit_in_the_plot():
     names = [f"authentication-service-{k}" for k in range(14)]
     solution = Network(np.eye(14)[0], 0.5, np.eye(14, k=1), names=names).solve()
