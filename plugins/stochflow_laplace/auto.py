@@ -9,6 +9,7 @@ import numpy as np
 from stochflow.errors import InputError, positive, whole
 from stochflow.transforms import Estimate, Inverter
 from stochflow.transforms.base import Transform
+from stochflow_laplace.arrays import some
 from stochflow_laplace.probe import Probe
 from stochflow_laplace.sampling import Samples
 from stochflow_laplace.series import FLAT, Lines, Sums, block_size
@@ -28,8 +29,11 @@ class _Found(NamedTuple):
 
     value: np.ndarray
     error: np.ndarray
-    floor: np.ndarray
+    floor: np.ndarray  # The part of the error that more terms would not lower.
     late: np.ndarray
+
+    def missed(self, rtol: float) -> np.ndarray:
+        return self.error > rtol * abs(self.value)
 
 
 def _frequency(value: float | None) -> float | None:
@@ -46,38 +50,35 @@ class Auto(Inverter):
 
     It first probes F for oscillation and for growth faster than exp(abscissa t), and runs the
     series past every frequency that it finds. If you know the highest angular `frequency` of f,
-    the series runs past that instead. One line has at most `max_terms` terms; an oscillation
+    the series runs past that instead. Refinement stops at `max_terms` terms; an oscillation
     that needs more gets an infinite error.
     """
 
     frequency: float | None = attrs.field(default=None, converter=_frequency)
     max_terms: int = attrs.field(default=2**21, converter=_max_terms)
 
+    @np.errstate(all="ignore")
     def invert(
         self, transform: Transform, t: np.ndarray, *, abscissa: float, rtol: float
     ) -> Estimate:
-        order = (-t).argsort()
-        sample, times = Samples(transform, abscissa), t[order]
-        with np.errstate(all="ignore"):
-            found = self._invert(sample, times, rtol)
-            value, error = np.empty((2, *found.value.shape))
-            value[:, order], error[:, order] = found.value, found.error
-            return sample.restore(t, value, error)
+        order, sample = (-t).argsort(), Samples(transform, abscissa)
+        found, back = self._invert(sample, t[order], rtol), order.argsort()
+        return sample.restore(t, found.value.take(back, -1), found.error.take(back, -1))
 
     def _invert(self, sample: Samples, t: np.ndarray, rtol: float) -> _Found:
-        lines, probe = Lines(t, _tops(t, 4), span=4), Probe(t[-1], t[0])
+        lines, probe = Lines.covering(t, ratio=4, span=4, lift=1), Probe(t[-1], t[0])
         nodes = lines.nodes(_FIRST)
         both = sample(np.concatenate([nodes, probe.nodes], axis=None))
         values = both[:, : nodes.size].reshape(-1, *nodes.shape)
         sample.require_finite(nodes, values)
-        on_axis = values[..., -1]
-        if not sample.is_complex and (abs(on_axis.imag) > 1e-14 * abs(on_axis.real)).any():
+        on_axis = values[..., -1]  # F is real there only if f is.
+        if not sample.is_complex and some(abs(on_axis.imag) > 1e-14 * abs(on_axis.real)):
             sample.is_complex = True
             return self._invert(sample, t, rtol)
 
         frequency = np.full(len(t), self.frequency or 0.0)
         if probe.read(both[:, nodes.size :].reshape(-1, *probe.nodes.shape)):
-            if not values.imag.any() and values[..., 1].any():
+            if not values.imag.any() and some(values[..., 1]):
                 raise InputError(
                     "the transform returns real values for complex s, so it cannot be analytic; "
                     "if it holds only for real s, use method='stehfest'"
@@ -85,10 +86,9 @@ class Auto(Inverter):
             if distance := probe.growth(sample):
                 raise _singular(sample, f"within about {distance:.2g} of it")
             if self.frequency is None:
-                tops, band = np.unique(lines.top, return_inverse=True)
-                frequency = probe.frequencies(sample, tops, _SCAN)[band]
+                frequency = probe.frequencies(sample, lines.tops, _SCAN).repeat(lines.counts)
         found = self._refine(sample, lines, frequency, rtol, lines.sum(values))
-        if (found.error > rtol * abs(found.value)).any():
+        if some(found.missed(rtol)):
             self._move_lines(sample, t, frequency, rtol, found)
         return found
 
@@ -96,20 +96,21 @@ class Auto(Inverter):
         self, sample: Samples, lines: Lines, frequency: np.ndarray, rtol: float, sums: Sums
     ) -> _Found:
         """Quadruple the terms until the series has passed `frequency`, and has converged."""
-        size = _FIRST * round(lines.span / 4)
+        size = _first_size(lines)
+        # Many components lower the limit on terms, but never below the scan.
         most = min(self.max_terms, max(_ENTRIES // len(sums.value), _NEAR_JUMP // 4))
         most -= most % block_size(most)
-        needed = frequency * lines.top * (lines.span / (2 * math.pi * FLAT))
+        needed = frequency * lines.tops.repeat(lines.counts) * (lines.span / (2 * math.pi * FLAT))
         found, pending, before = None, np.arange(len(needed)), None
         while True:
-            if (sums.leak > 1e3 * sums.noise).any():
+            if some(sums.leaks()):
                 _require_causal(sample, lines, size, sums)
             floor, blur = sums.noise + sums.alias, 3 * sums.ripple
             moving = blur > np.maximum(0.5 * rtol * abs(sums.value), 4 * floor)
             late = sums.late | (sums.alias > 10 * sums.noise)
             new, short = _Found(sums.value, blur + floor, floor, late), needed > size
             found = found or new
-            if moving.any() or short.any():
+            if some(moving) or some(short):
                 new.error[moving] += _slow_error(sums, before)[moving]
                 new.error[:, short] = math.inf
             elif found is new:
@@ -129,16 +130,15 @@ class Auto(Inverter):
         """Where rounding or the alias limits the accuracy, try other lines, and keep the best."""
 
         def improvable() -> np.ndarray:
-            missed = found.error > rtol * abs(found.value)
-            return missed & (found.error <= 5 * found.floor)
+            return found.missed(rtol) & (found.error <= 5 * found.floor)
 
         def attempt(wanted: np.ndarray, ratio: float, span: float, lift: float) -> np.ndarray:
             """Returns where the new line has helped, and f is still late."""
             keep, late = wanted.any(0), np.zeros_like(wanted)
             if keep.any():
-                lines = Lines(t[keep], _tops(t[keep], ratio), span, lift)
-                nodes = lines.nodes(_FIRST * round(span / 4))
-                new = self._refine(sample, lines, frequency[keep], rtol, lines.sum(sample(nodes)))
+                lines = Lines.covering(t[keep], ratio, span, lift)
+                sums = lines.sum(sample(lines.nodes(_first_size(lines))))
+                new = self._refine(sample, lines, frequency[keep], rtol, sums)
                 better = new.error < found.error[:, keep]
                 late[:, keep] = better & new.late
                 for old, part in zip(found, new, strict=True):
@@ -148,28 +148,27 @@ class Auto(Inverter):
         seen = abs(found.value) > found.error
         # Before a delay f is exactly zero, and no line would ever meet a relative tolerance.
         late = found.late & (seen | (frequency * t < _SCAN / 4))
+        # A decaying f gets a longer period, and a rising one a line ever further right.
         attempt(improvable() & seen & ~found.late, ratio=4, span=16, lift=1)
         for lift in (2, 3, 5, 8, 13, 21):
             late = attempt(improvable() & late, ratio=1 + 1 / lift, span=4, lift=lift)
 
 
-def _tops(t: np.ndarray, ratio: float) -> np.ndarray:
-    """For decreasing times, the largest time of each one's band. A band spans at most `ratio`."""
-    logs = np.log(t)
-    band = ((logs[0] - logs) * (1 / math.log(ratio))).astype(int)
-    return t[band.searchsorted(band)]
+def _first_size(lines: Lines) -> int:
+    """A longer period needs more terms to reach the same frequency."""
+    return _FIRST * round(lines.span / 4)
 
 
 def _sum(sample: Samples, lines: Lines, size: int, components: int) -> Sums:
     """The series with `size` terms, a few lines at a time if they are long."""
-    group = np.unique(-lines.top, return_inverse=True)[1] // max(2**19 // (size * components), 1)
+    group = lines.index() // max(2**19 // (size * components), 1)
     parts = []
     for index in range(group[-1] + 1):
-        some = lines.only(group == index)
-        nodes = some.nodes(size)
+        few = lines.only(group == index)
+        nodes = few.nodes(size)
         values = sample(nodes)
         sample.require_finite(nodes, values)
-        parts.append(some.sum(values))
+        parts.append(few.sum(values))
     return Sums(*(np.concatenate(part, -1) for part in zip(*parts, strict=True)))
 
 
@@ -193,10 +192,10 @@ def _require_causal(sample: Samples, lines: Lines, size: int, sums: Sums) -> Non
 
     Late values of f wrap round to that place too, but they change with the period.
     """
-    keep = (sums.leak > 1e3 * sums.noise).any(0)
-    doubled = Lines(lines.t[keep], lines.top[keep], 2 * lines.span, 2 * lines.lift)
-    leak, again = sums.leak[:, keep], _sum(sample, doubled, 2 * size, len(sums.value))
-    if ((abs(again.leak - leak) < 0.2 * leak) & (again.leak > 1e3 * again.noise)).any():
+    keep = np.any(sums.leaks(), 0)
+    again = _sum(sample, lines.only(keep).doubled(), 2 * size, len(sums.value))
+    leak = sums.leak[:, keep]
+    if some((abs(again.leak - leak) < 0.2 * leak) & again.leaks()):
         raise _singular(sample, "or its values there are not those of an analytic function")
 
 

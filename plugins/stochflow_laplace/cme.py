@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from scipy import linalg, optimize
 
-from stochflow_laplace.rule import FixedRule, size
+from stochflow_laplace.rule import FixedRule, order_field
 
 
 @attrs.frozen(kw_only=True)
@@ -18,7 +18,7 @@ class CME(FixedRule):
     by about t² f″ Var U / 2. The method is that of Horváth, Horváth, Almousa and Telek (2020).
     """
 
-    terms: int = size("terms", 50, least=2, most=200)
+    terms: int = order_field("terms", 50, least=2, most=200)
 
     def nodes(self) -> np.ndarray:
         return coefficients(self.terms)[1]

@@ -5,7 +5,7 @@ import math
 import attrs
 import numpy as np
 
-from stochflow_laplace.rule import FixedRule, size
+from stochflow_laplace.rule import FixedRule, order_field
 
 _DAMPING = 7.3  # The period is 4t, so the alias is exp(−4A) f(5t).
 
@@ -18,7 +18,7 @@ class DeHoog(FixedRule):
     de Hoog, Knight and Stokes (1982).
     """
 
-    order: int = size("order", 24, least=1, most=500)
+    order: int = order_field("order", 24, least=1, most=500)
 
     def nodes(self) -> np.ndarray:
         return _DAMPING + 0.5j * np.pi * np.arange(2 * self.order + 1)

@@ -5,7 +5,7 @@ import math
 import attrs
 import numpy as np
 
-from stochflow_laplace.rule import FixedRule, size
+from stochflow_laplace.rule import FixedRule, order_field
 
 _DAMPING = 11.7  # The alias exp(−2A) f(3t) balances the rounding error exp(A) ε.
 _AVERAGED = 20
@@ -19,7 +19,7 @@ class Euler(FixedRule):
     The average has binomial weights. The method is Abate and Whitt's (1995).
     """
 
-    terms: int = size("terms", 80, least=_AVERAGED + 1, most=100_000)
+    terms: int = order_field("terms", 80, least=_AVERAGED + 1, most=100_000)
 
     def nodes(self) -> np.ndarray:
         return _DAMPING + 1j * np.pi * np.arange(self.terms)

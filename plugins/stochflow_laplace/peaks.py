@@ -7,13 +7,19 @@ delay, turns out smooth on the scale 1/t, and adds nothing to f at time t.
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from stochflow_laplace.arrays import windows
 from stochflow_laplace.sampling import EPS, Samples
 
-HIGH_PASS = np.array([(-1) ** j * math.comb(32, j) for j in range(33)]) / 2**32
+HIGH_PASS = np.array([(-1) ** j * math.comb(32, j) for j in range(33)]) / 2**32 + 0j
+"""The 32nd difference, scaled to pass an alternating sequence unchanged."""
 
 _GRID = np.arange(-48, 48)
+
+
+def roughness(values: np.ndarray) -> np.ndarray:
+    """The size of `HIGH_PASS` along the last axis, which loses 16 entries at each end."""
+    return abs(np.vecdot(HIGH_PASS, windows(values, len(HIGH_PASS))))
 
 
 def highest_peak(
@@ -26,14 +32,14 @@ def highest_peak(
     every octave, which the series judges itself, so a peak must stand out from that trace. The
     sudden end of a trace counts too, for a Fourier series that is cut off rings at that frequency.
     """
-    octaves = sliding_window_view(np.pad(rough, [(0, 0), (2, 0)]), 3, -1).any(-1)
+    octaves = windows(np.pad(rough, [(0, 0), (2, 0)]), 3).any(-1)
     top = np.broadcast_to(tops[:, None], lows.shape)[octaves]
     found = np.nan_to_num(_zoom(sample, lows[octaves], offset / top, 12 / top))
     sharpness, noise = profile = np.zeros((*found.shape[:2], *lows.shape))
     profile[..., octaves] = found
 
     level = np.pad(np.maximum(sharpness, noise), [(0, 0), (0, 0), (2, 0)])
-    recent = sliding_window_view(level[..., :-1], 5, -1)
+    recent = windows(level[..., :-1], 5)
     trace = np.maximum(recent[..., 2:].min(-1), np.maximum.accumulate(recent.min(-1), -1))
     later = np.maximum.accumulate(level[..., :5:-1], -1)[..., ::-1]
     stands_out = sharpness[..., 3:] > 20 * trace
@@ -52,8 +58,7 @@ def _zoom(sample: Samples, low: np.ndarray, real: np.ndarray, finest: np.ndarray
     active = np.arange(len(low))
     while len(active):
         seen = values[:, active]
-        rough = abs(sliding_window_view(seen, 33, -1) @ HIGH_PASS)
-        rough = np.nan_to_num(rough / abs(seen).max(-1, keepdims=True))
+        rough = np.nan_to_num(roughness(seen) / abs(seen).max(-1, keepdims=True))
         centre[active] += step[active] * _GRID[16 + rough.max(0).argmax(-1)]
         step[active] = np.maximum(step[active] / 10, finest[active])
         omega = centre[active, None] + step[active, None] * _GRID

@@ -47,12 +47,13 @@ class FixedRule(Inverter):
         check = Auto(frequency=self.frequency).invert(
             with_own_nodes, t, abscissa=abscissa, rtol=rtol
         )
+        # A complex f needs F at the conjugates of the nodes too, which takes a call of its own.
         is_complex = np.iscomplexobj(check.value)
         sample = Samples(transform if is_complex else lambda _: own[0], abscissa, is_complex)
         with np.errstate(all="ignore"):
             values = sample(nodes)
             advice = "; this method needs it on the left too, unlike 'auto'"
-            sample.require_finite(nodes, values, advice * self.needs_left_half_plane)
+            sample.require_finite(nodes, values, advice if self.needs_left_half_plane else "")
             value = self.combine(values) / t
             return judged(sample.restore(t, value, np.zeros(value.shape)).value, check)
 
@@ -64,7 +65,7 @@ def judged(value: np.ndarray, check: Estimate) -> Estimate:
     return Estimate(value, np.where(np.isfinite(error), error, np.inf))
 
 
-def size(name: str, default: int, least: int, most: int) -> int:
+def order_field(name: str, default: int, least: int, most: int) -> int:
     """An attrs field for the order of a rule."""
 
     def convert(value: int) -> int:

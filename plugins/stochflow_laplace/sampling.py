@@ -7,6 +7,7 @@ import numpy as np
 from stochflow.errors import InputError
 from stochflow.transforms import Estimate
 from stochflow.transforms.base import Transform
+from stochflow_laplace.arrays import some
 
 EPS = float(np.finfo(float).eps)
 
@@ -40,8 +41,9 @@ class Samples:
 
     def require_finite(self, s: np.ndarray, values: np.ndarray, advice: str = "") -> None:
         """Refuse values that a result would depend on, if they are NaN or infinite."""
-        if not np.isfinite(values).all():
-            first = tuple(np.argwhere(~np.isfinite(values))[0])
+        bad = ~np.isfinite(values)
+        if some(bad):
+            first = tuple(np.argwhere(bad)[0])
             raise InputError(
                 f"the transform returned {'NaN' if np.isnan(values[first]) else 'infinity'} at "
                 f"s = {s[first[1:]] + self.abscissa:.6g}. It must be finite right of abscissa = "
@@ -62,5 +64,5 @@ class Samples:
             value = np.where(value == 0, 0, value * half * half)
         # Special functions err smoothly in their last digits, which no scatter reveals.
         error = error + 3e-13 * abs(value)
-        error = np.where(np.isfinite(value + error), error, math.inf)
+        error[~np.isfinite(value + error)] = math.inf
         return Estimate(value.T.reshape(len(t), *self.shape), error.T.reshape(len(t), *self.shape))

@@ -11,7 +11,7 @@ similar size share one line, and so share all evaluations of F.
 
 import functools
 import math
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,13 +23,15 @@ FLAT = 0.35
 
 _DECAY = 41.23  # aP, so that the alias is 1e-18 f(t + P). Not round, lest a node fall on s = 0.
 _KAISER = 39.0  # Side lobes below rounding error.
+# Times just out of reach of the blur round t = 0, in units of P / terms.
 _BEFORE_ZERO = -_KAISER / (math.pi * (1 - FLAT)) * np.array([1.01, 1.09, 1.2, 1.33, 1.47, 1.62])
 # Twelve close points, less a polynomial through them, leave the noise of F. They are unevenly
 # spaced, because the rounding errors of even steps can line up.
 _UNEVEN = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37]) - 4
 _CLUSTER = _UNEVEN * (4e-3 + 3e-3j) + 1j * math.pi
 _RESIDUAL = np.linalg.qr(np.vander(_UNEVEN, 6), "complete")[0][:, 6:] + 0j
-_TILE = 2**18
+_EXTRA = len(_CLUSTER) + 1  # Nodes after those of the series: the cluster and one real point.
+_TILE = 2**18  # Times are taken in tiles of about this many partial sums, to stay in the cache.
 
 
 class Sums(NamedTuple):
@@ -47,100 +49,138 @@ class Sums(NamedTuple):
     late: np.ndarray
     """Where f has its weight after t, so that a line further right would be more accurate."""
 
+    def leaks(self) -> np.ndarray:
+        """Where the sum before time zero is far more than noise."""
+        return self.leak > 1e3 * self.noise
+
 
 class Lines:
-    """The lines for times `t`. Those with the same `top` are adjacent and share a line.
+    """Lines for decreasing times `t`, of which each serves the next `counts` times.
 
-    Each line has period `span` × `top`. A longer span gives less rounding error for a
-    decaying f, and a larger `lift` moves the line to the right, which suits a rising one.
+    Each line has period `span` × its entry of `tops`. A longer span gives less rounding error
+    for a decaying f, and a larger `lift` moves the line to the right, which suits a rising one.
     """
 
-    def __init__(self, t: np.ndarray, top: np.ndarray, span: float, lift: float = 1.0) -> None:
-        self.t, self.top, self.span, self.lift = t, top, span, lift
-        starts = [0, *((top[1:] != top[:-1]).nonzero()[0] + 1).tolist()]
-        self._slices = list(pairwise([*starts, len(t)]))
-        self._counts = [stop - start for start, stop in self._slices]
-        self._rate = 1 / (span * top.take(starts))
+    def __init__(
+        self, t: np.ndarray, tops: np.ndarray, counts: np.ndarray, span: float, lift: float
+    ) -> None:
+        self.t, self.tops, self.counts, self.span, self.lift = t, tops, counts, span, lift
+        self._rates = 1 / (span * tops)
+
+    @classmethod
+    def covering(cls, t: np.ndarray, ratio: float, span: float, lift: float) -> "Lines":
+        """One line for each band of times within a factor `ratio`. Its top is the largest."""
+        logs = np.log(t)
+        counts = np.bincount(((logs[0] - logs) * (1 / math.log(ratio))).astype(int))
+        counts = counts[counts.nonzero()]
+        return cls(t, t[np.add.accumulate(counts) - counts], counts, span, lift)
 
     def only(self, keep: np.ndarray) -> "Lines":
         """The same lines for some of the times."""
-        return Lines(self.t[keep], self.top[keep], self.span, self.lift)
+        counts = np.bincount(self.index()[keep], minlength=len(self.tops))
+        used = counts > 0
+        return Lines(self.t[keep], self.tops[used], counts[used], self.span, self.lift)
+
+    def doubled(self) -> "Lines":
+        """Lines in the same places, with twice the period."""
+        return Lines(self.t, self.tops, self.counts, 2 * self.span, 2 * self.lift)
+
+    def index(self) -> np.ndarray:
+        """The line of each time."""
+        return np.arange(len(self.tops)).repeat(self.counts)
 
     def nodes(self, size: int) -> np.ndarray:
-        """`[lines, size + 13]`: the series, a cluster that shows the noise, and one real point."""
-        return _plan(size, self.lift).nodes * self._rate[:, None]
+        """`[lines, n]`: `size` terms, a cluster that shows the noise, and one real point."""
+        return _plan(size, self.lift).nodes * self._rates[:, None]
 
     def sum(self, values: np.ndarray) -> Sums:
-        """The series from F at the nodes, `[V, lines, size + 13]`."""
-        size, decay = values.shape[-1] - 13, _DECAY * self.lift
+        """The series from F at the nodes, `[V, lines, n]`."""
+        size, decay = values.shape[-1] - _EXTRA, _DECAY * self.lift
         plan, terms = _plan(size, self.lift), values[..., :size]
         weighted = terms.swapaxes(0, 1)[:, None] * plan.weights[:, None]
-        rate = self._rate.repeat(self._counts)
+        rate = self._rates.repeat(self.counts)
         turns = self.t * rate
+        gain = np.exp(decay * turns) * (2 * rate)
         sums = self._at(weighted, turns)
+        ripples = abs(sums[1:])
+
+        # Before time zero the sum should vanish, and its ripple is pure noise.
         low, high = plan.early
         blocks = weighted.reshape(-1, len(low)) @ low
         early = np.vecdot(high.T, blocks.reshape(*weighted.shape[:-1], *high.shape).mT)
-        leak = 4 * abs(early[:, 0].real).max(-1).T
+        early[:, 0] = 4 * early[:, 0].real
+        leak, noise, _ = abs(early).max(-1).transpose(1, 2, 0)
 
         # Rounding of F itself, and of its argument, which counts for |s F'(s)|.
-        magnitude = abs(terms)
+        magnitude = abs(values)
         head = magnitude[..., :8].max(-1) + 1e-307
-        spread = 4 * magnitude[..., 1:] + plan.k * abs(terms[..., 1:] - terms[..., :-1])
+        spread = 4 * magnitude[..., 1:size] + plan.k * abs(terms[..., 1:] - terms[..., :-1])
         scatter = abs((values[..., size:-1] - values[..., size, None]) @ _RESIDUAL).max(-1)
         # Scatter beyond rounding means cancellation in F, whose errors add up along the line.
         relative = np.maximum(8 * scatter / head - 16 * EPS, 1.5 * EPS)
-        noise = relative * _norm(spread) + 1e-306
-        noise += abs(early[:, 1]).max(-1).T
+        noise = noise + relative * _norm(spread) + 1e-306
 
         # Late values of f show before time zero, and in F at a real point σ < a, through
         # f(u) ≤ σ F(σ) exp(σu). That holds for a rising f; an oscillating one needs a margin.
-        real, sigma = abs(values[..., -1]), _real_point(decay)
-        centre = np.log(real / head + 1e-300) / (decay - sigma)
-        bound = real * np.where(centre > 0.5, size, 10) * (sigma * math.exp(1.25 * sigma - decay))
+        real, sigma = magnitude[..., -1], _real_point(decay)
+        centre = np.log(real / head + 1e-300) / (decay - sigma)  # Of the weight of f, in periods.
+        plainly_late, wrap = centre > 0.5, sigma * math.exp(1.25 * sigma - decay)
+        bound = real * np.where(plainly_late, size * wrap, 10 * wrap) * self._rates
 
-        noise, leak, bound, centre = np.array([noise, leak, bound, centre]).repeat(self._counts, -1)
-        gain = np.exp(decay * turns) * (2 * rate)
-        noise, leak = noise * gain, leak * gain
+        by_line = [noise, leak, np.where(plainly_late, 0.0, leak), bound, centre]
+        by_time = np.array(by_line).repeat(self.counts, -1)
+        noise, leak, unexplained = by_time[:3] * gain
         return Sums(
             value=sums[0].real * gain,
-            ripple=np.maximum(abs(sums[1]), abs(sums[2])) * gain,
+            ripple=np.maximum(ripples[0], ripples[1]) * gain,
             noise=noise,
-            alias=leak + bound * rate,
-            leak=np.where(centre > 0.5, 0, leak),
-            late=centre > turns,
+            alias=leak + by_time[3],
+            leak=unexplained,
+            late=by_time[4] > turns,
         )
 
     def _at(self, weighted: np.ndarray, turns: np.ndarray) -> np.ndarray:
         """Σ_k weighted_k exp(2πi(k + ½) turns), each time on its line: `[3, V, T]`."""
-        size, parts = weighted.shape[-1], []
-        tile = max(_TILE // (weighted.shape[2] * math.isqrt(size)), 1)
+        components, size = weighted.shape[2:]
+        edges = list(pairwise(accumulate(self.counts.tolist(), initial=0)))
+        tile = max(_TILE // (components * math.isqrt(size)), 1)
+        sums = np.empty((len(turns), 3 * components, 1), complex)
         for first in range(0, len(turns), tile):
             low, high = _powers(turns[first : first + tile], size)
             rows = weighted.reshape(len(weighted), -1, low.shape[1]).mT
             blocks = np.empty((len(low), rows.shape[-1]), complex)
-            for line, (start, stop) in enumerate(self._slices):
+            for line, (start, stop) in enumerate(edges):
                 own = slice(max(start - first, 0), max(stop - first, 0))
-                np.dot(low[own], rows[line], out=blocks[own])
-            parts.append(np.vecdot(high[:, None], blocks.reshape(len(low), -1, high.shape[1])))
-        return np.concatenate(parts).T.reshape(3, -1, len(turns))
+                np.matmul(low[own], rows[line], out=blocks[own])
+            by_sum = blocks.reshape(len(low), -1, high.shape[1])
+            np.matmul(by_sum, high[..., None], out=sums[first : first + tile])
+        return sums.T.reshape(3, components, -1)
 
 
 def _powers(turns: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """z^(j + ½) and z^(−mB) as rows, for z = exp(2πi turns) and k = mB + j, with B near √size.
+    """z^j and z^(mB + ½) as rows, for z = exp(2πi turns) and k = mB + j, with B near √size.
 
-    They turn the series into a matrix product. Repeated products are faster than exponentials,
-    and here more accurate: the error of z only moves t, whereas the errors of large angles would
-    be independent, and would not cancel.
+    They turn the series into a matrix product. Products are faster than exponentials, and here
+    more accurate: the error of z only moves t, whereas the errors of large angles would be
+    independent, and would not cancel.
     """
     block = math.gcd(size, block_size(size))
     root = np.exp(turns * (1j * math.pi))
-    low = np.empty((block, len(turns)), root.dtype)
-    low[0], low[1:] = root, root * root
-    np.multiply.accumulate(low, out=low)
-    high = np.empty((size // block, len(turns)), root.dtype)
-    high[0], high[1:] = 1, (low[-1] * root).conj()
-    return low.T, np.multiply.accumulate(high, out=high).T
+    low, step = _geometric(1, root * root, block)
+    return low.T, _geometric(root, step, size // block)[0].T
+
+
+def _geometric(
+    first: np.ndarray | int, ratio: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """`first` × ratio^j for j < `count`, by doubling; and ratio^count, for a power of two."""
+    rows, done = np.empty((count, len(ratio)), ratio.dtype), 1
+    rows[0] = first
+    while done < count:
+        new = rows[done : 2 * done]
+        np.multiply(rows[: len(new)], ratio, out=new)
+        ratio, done = ratio * ratio, 2 * done
+    return rows, ratio
 
 
 def block_size(size: int) -> int:
@@ -161,10 +201,10 @@ def _norm(x: np.ndarray) -> np.ndarray:
 
 
 class _Plan(NamedTuple):
-    nodes: np.ndarray
-    weights: np.ndarray
-    k: np.ndarray
-    early: tuple[np.ndarray, np.ndarray]
+    nodes: np.ndarray  # For a period of 1.
+    weights: np.ndarray  # `[3, size]`: the cut-off, and the two windows of the ripple.
+    k: np.ndarray  # k + ½, from the second term on.
+    early: tuple[np.ndarray, np.ndarray]  # `_powers` before time zero, conjugated for `vecdot`.
 
 
 def _plan(size: int, lift: float) -> _Plan:
@@ -186,4 +226,4 @@ def _make_plan(size: int, lift: float) -> _Plan:
     tilt = (k - middle) / math.sqrt(slope @ (k - middle) ** 2)
     weights = np.array([slope[::-1].cumsum()[::-1], middle * slope, middle * slope * tilt / 2])
     low, high = (x.T.astype(complex) for x in _powers(_BEFORE_ZERO / np.longdouble(size), size))
-    return _Plan(nodes, weights + 0j, k[1:], (low, high))
+    return _Plan(nodes, weights + 0j, k[1:], (low, high.conj()))

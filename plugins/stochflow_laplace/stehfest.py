@@ -29,10 +29,8 @@ class Stehfest(Inverter):
     def invert(
         self, transform: Transform, t: np.ndarray, *, abscissa: float, rtol: float
     ) -> Estimate:
-        found, auto = (
-            _from_real_axis(Samples(transform, abscissa), t),
-            Auto(frequency=self.frequency),
-        )
+        auto = Auto(frequency=self.frequency)
+        found = _from_real_axis(Samples(transform, abscissa), t)
         try:
             check = auto.invert(transform, t, abscissa=abscissa, rtol=rtol)
         except AbscissaError:

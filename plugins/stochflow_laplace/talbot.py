@@ -5,7 +5,7 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
-from stochflow_laplace.rule import FixedRule, size
+from stochflow_laplace.rule import FixedRule, order_field
 
 
 @attrs.frozen(kw_only=True)
@@ -18,13 +18,17 @@ class Talbot(FixedRule):
 
     needs_left_half_plane: ClassVar[bool] = True
 
-    terms: int = size("terms", 22, least=2, most=64)
+    terms: int = order_field("terms", 22, least=2, most=64)
 
     def nodes(self) -> np.ndarray:
-        theta = np.pi * np.arange(1, self.terms) / self.terms
+        theta = self._angles()
         return 0.4 * self.terms * np.append(1, theta * (1 / np.tan(theta) + 1j))
 
     def combine(self, values: np.ndarray) -> np.ndarray:
-        theta = np.pi * np.arange(1, self.terms) / self.terms
+        theta = self._angles()
         tangent = np.append(0.5, 1 + 1j * (theta / np.sin(theta) ** 2 - 1 / np.tan(theta)))
         return 0.4 * (values @ (tangent * np.exp(self.nodes()))).real
+
+    def _angles(self) -> np.ndarray:
+        """The θ above zero. At θ = 0 the formulas are replaced by their limits."""
+        return np.pi * np.arange(1, self.terms) / self.terms

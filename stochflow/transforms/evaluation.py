@@ -29,15 +29,15 @@ class Vectorised:
         self._function = function
         self._way: Callable[[np.ndarray], np.ndarray] | None = None
 
+    @np.errstate(all="ignore")
     def __call__(self, s: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            values = (self._way or self._first)(s.ravel())
+        values = (self._way or self._first)(s.ravel())
         return values.reshape(s.shape + values.shape[1:])
 
     def _first(self, s: np.ndarray) -> np.ndarray:
-        # Whoever wrote F with torch has imported it.
-        ways = [self._on_array, *[self._on_tensor, self._on_each_tensor] * ("torch" in sys.modules)]
-        ways.insert(2, self._on_each_number)
+        ways = [self._on_array, self._on_each_number]
+        if "torch" in sys.modules:  # Whoever wrote F with torch has imported it.
+            ways = [self._on_array, self._on_tensor, self._on_each_number, self._on_each_tensor]
         failures = []
         for way in ways:
             try:
@@ -48,10 +48,10 @@ class Vectorised:
                 self._way = way
                 return values
         cause = failures[ways.index(self._on_each_number)]
-        hint = "; if it takes only real s, use method='stehfest'" * isinstance(cause, TypeError)
+        hint = "; if it takes only real s, use method='stehfest'"
         raise InputError(
             f"the transform failed on an array of s, and on one number with "
-            f"{type(cause).__name__}: {cause}{hint}"
+            f"{type(cause).__name__}: {cause}{hint if isinstance(cause, TypeError) else ''}"
         ) from cause
 
     def _on_array(self, s: np.ndarray) -> np.ndarray:
@@ -131,7 +131,7 @@ def warn_if_missed(
 ) -> None:
     """Say at which of the points `at` the error is above both `atol` and `rtol` × the value."""
     missed = ~(found.error <= np.maximum(rtol * abs(found.value), atol)) | np.isinf(found.error)
-    if missed.any():
+    if np.count_nonzero(missed):
         first = tuple(np.argwhere(missed)[0])
         warnings.warn(
             f"rtol = {rtol:g} was missed for {missed.sum()} of {missed.size} values, first at "

@@ -14,7 +14,7 @@ from stochflow.transforms.base import Inverter, Transform
 from stochflow.transforms.estimate import Estimate
 from stochflow.transforms.evaluation import Vectorised, real_array, require_times, warn_if_missed
 
-_REAL_AXIS = 1.03 * 4.0 ** np.arange(-100, 101)
+_REAL_AXIS = 1.03 * 4.0 ** np.arange(-100, 101)  # Off round numbers, where a formula may be 0/0.
 
 
 class TransformLaw:
@@ -134,7 +134,8 @@ class TransformLaw:
                 f"E exp(−sX) must tend to 1 as s → 0, but is {values[0]:.6g} at s = {s[0]:.2g}. "
                 "Pass the transform of the law itself, not of its tail, and normalise it"
             )
-        return s[max(settled[-1] - 8, 0) :], values[max(settled[-1] - 8, 0) :]
+        first = max(settled[-1] - 8, 0)
+        return s[first:], values[first:]
 
     @functools.cached_property
     def _moments(self) -> Estimate:

@@ -9,6 +9,7 @@ import numpy as np
 
 from stochflow.transforms.estimate import Estimate
 
+_ROUND = np.linspace(0, 1, 30)  # As many times as `_EVEN` and `_CLUSTER` have together.
 _EVEN = np.linspace(0, 1, 14)[1:-1]
 _CLUSTER = np.concatenate([-(4.0 ** np.arange(9)), 4.0 ** np.arange(9)])
 _LARGEST = 1e260
@@ -33,8 +34,9 @@ def solve(
     time that is surely too early to the first that is surely late enough.
     """
     low, high = np.zeros(len(target)), np.full(len(target), np.inf)
+    # The first round spans less than a factor of four, which one line of an inverter serves.
     value, todo, reach = start.copy(), np.arange(len(target)), 3.99
-    t, tolerance = start[:, None] * reach ** np.linspace(0, 1, 30), max(rtol, 1e-3)
+    t, tolerance = start[:, None] * reach**_ROUND, max(rtol, 1e-3)
     for _ in range(60):
         found, width = probability(t, tolerance), high[todo] - low[todo]
         excess = sign * (found.value - target[todo, None])
@@ -52,7 +54,7 @@ def solve(
         if not keep.any():
             break
         todo, last, tolerance = todo[keep], t[keep, -1], min(rtol, 1e-4)
-        further = last[:, None] * reach ** np.linspace(0, 1, 30)
+        further = last[:, None] * reach**_ROUND
         closed = ~unbounded[keep]
         rows = todo[closed], None
         further[closed] = _within(low[rows], value[rows], high[rows], rtol)

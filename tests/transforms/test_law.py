@@ -98,6 +98,15 @@ def test_the_mm1_wait_has_an_atom_at_zero_and_a_far_tail_to_seven_digits():
         assert found.covers(truth) and found.meets(1e-7)
 
 
+@pytest.mark.parametrize("method", ["auto", "euler", "dehoog", "talbot", "cme", "stehfest"])
+def test_every_method_gives_a_monotone_tail_in_the_unit_interval_at_extreme_times(method):
+    t = np.geomspace(1e-14, 1e4, 37)
+    found = TransformLaw(lambda s: 0.3 + 0.7 / (1 + s), method=method, continued=True).tail(t)
+    assert (np.diff([1, *found.value, 0]) <= 0).all()
+    assert found.covers(0.7 * np.exp(-t)).all()
+    assert (found.error[(t > 0.01) & (t < 2)] < 0.05).all()
+
+
 def test_a_quantile_at_an_atom_lies_in_its_error_bar():
     found = TransformLaw(lambda s: np.exp(3 * np.expm1(-s))).quantile(0.9)
     assert found.covers(5) and found.error < 0.02
