@@ -37,11 +37,15 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
     return InputError(f"unknown {what} {name!r}; {hint}choose from: {', '.join(names) or 'none'}")
 
 
+def _fits(value: Any) -> bool:
+    return abs(value) < 2**1023 if isinstance(value, int) else math.isfinite(value)
+
+
 def finite(name: str, value: Any) -> float:
     """`value` as a finite float."""
     if getattr(value, "ndim", None) == 0:
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not _fits(value):
         raise InputError(f"{name} must be a finite number, got {value!r}")
     return float(value)
 

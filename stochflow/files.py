@@ -37,7 +37,7 @@ def unused(path: Path, suffix: str = "") -> Path:
 
 def require_writable(path: PathLike) -> None:
     """Make the folder of `path`, and refuse now if no file can be written there."""
-    path = Path(path)
+    path = Path(path).expanduser()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = _draft_of(path)
@@ -52,7 +52,7 @@ def require_writable(path: PathLike) -> None:
 @contextlib.contextmanager
 def atomic(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
     """A draft file that takes the place of `path` once it is complete and on disk."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if path.is_dir():
         raise InputError(f"{path} is a folder; give the name of a file")
     if path.exists() and not overwrite:
@@ -99,7 +99,7 @@ def read_dataset(path: PathLike, *, kind: str, version: int) -> tuple["xr.Datase
     """The arrays and header of a file of this `kind`, in a format no newer than `version`."""
     import xarray as xr
 
-    if not Path(path).is_file():
+    if not Path(path).expanduser().is_file():
         raise InputError(f"there is no file {path}")
     try:
         data = xr.load_dataset(path, engine="h5netcdf")

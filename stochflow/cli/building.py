@@ -31,7 +31,7 @@ def construct(cls: type, table: Any, where: str) -> Any:
             )
     try:
         return cls(**arguments)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"{where}: {error}" if where else str(error)) from error
 
 

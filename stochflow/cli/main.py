@@ -33,6 +33,6 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)
             app(rest, prog_name=f"stochflow {name}")
-    except StochflowError as error:
+    except (StochflowError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2) from None

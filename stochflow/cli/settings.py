@@ -33,7 +33,8 @@ def read(source: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
             f"{source} is not UTF-8 text; save it as UTF-8, as TOML requires"
         ) from error
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{source} is not valid TOML: {error}") from error
+        hint = "; it has a no-break space, so retype that" * (b"\xc2\xa0" in path.read_bytes())
+        raise InputError(f"{source} is not valid TOML: {error}{hint}") from error
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror}") from error
     return override(settings, overrides)

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from scipy import sparse
 from scipy.sparse.linalg import splu
 from scipy.special import logsumexp
 
-from stochflow.density.adequacy import cut_off, require_fine, require_wide
+from stochflow.density.adequacy import TOLERANCE, cut_off, require_fine, require_wide
 from stochflow.density.grid import Grid
 from stochflow.density.law import Density
 from stochflow.density.projection import LOST_MASS, project
@@ -16,7 +15,6 @@ from stochflow.density.scheme import Scheme
 from stochflow.dynamics import Dynamics, Underdamped
 from stochflow.dynamics.calculus import is_plain
 from stochflow.errors import InputError
-from stochflow.laws import Measure
 from stochflow.laws.convert import LawLike
 from stochflow.numerics.krylov import arnoldi
 
@@ -41,7 +39,7 @@ def stationary(dynamics: Dynamics, grid: Grid, initial: LawLike | None = None) -
     )
     density = Density(grid, masses.reshape(grid.cells), dynamics.space)
     require_wide(scheme, masses)
-    _require_no_well_outside(scheme, density)
+    _require_nothing_outside(scheme, density)
 
     def again(other: Grid) -> list[Density]:
         logs = _settle(
@@ -106,10 +104,11 @@ def _settle(scheme: Scheme, logs: np.ndarray, longest: float) -> np.ndarray:
     step, target = min(0.25, longest), _response(scheme, logs)
     if np.array_equal(target, _response(scheme, target)):
         return target
-    for _ in range(1000):
+    for count in range(1000):
         weights, gap = np.exp(logs), target - logs
         error = abs(np.exp(target) - weights).sum()
-        if error < 1e-10 or (error < 1e-7 and step < 0.01):  # the second: at the kernel's rounding
+        # A kernel's rounding, or a bump that creeps along the cells of a torus, can leave a rest.
+        if error < 1e-10 or (error < 1e-7 and step < 0.01) or (error < 1e-6 and count > 150):
             return target
         apply, shift = _linearised(scheme, logs), 1 + 1 / step
         move = _solve(apply, shift, gap, weights, 1e-3)
@@ -120,6 +119,7 @@ def _settle(scheme: Scheme, logs: np.ndarray, longest: float) -> np.ndarray:
         response = _response(scheme, trial)
         both = (weights + np.exp(trial)) / 2
         if _spread(response - trial - move / step, both) < 0.5 * _spread(gap, both):
+            longest *= 1.05  # by now the unstable point that it guards against is far behind
             logs, target, step = trial, response, min(3 * step, longest, 1e6)
         else:
             step /= 4
@@ -199,19 +199,32 @@ def _require_no_oscillation(scheme: Scheme, masses: np.ndarray) -> None:
         )
 
 
-@torch.no_grad()
-def _require_no_well_outside(scheme: Scheme, density: Density) -> None:
-    """The density can be tiny at the end of the grid and still rise again beyond it."""
-    grid, dynamics, mu = scheme.grid, scheme.dynamics, density.measure
+def _require_nothing_outside(scheme: Scheme, density: Density) -> None:
+    """A density can be tiny at an end of the grid, yet rise again or decay slowly beyond it."""
+    grid, space = scheme.grid, scheme.dynamics.space
     rates = scheme.rates(0.0, density.masses.ravel())
-    for axis, side in np.argwhere(scheme.open_ends) if rates.gibbs is not None else ():
-        shift = torch.zeros(grid.dimension, dtype=torch.float64)
-        shift[axis] = (2 * side - 1) * np.diff(grid.bounds)[axis, 0]
-        beyond = (mu.points + shift)[dynamics.space.contains(mu.points + shift)]
-        weights = torch.cat([mu.weights, mu.weights.new_zeros(len(beyond))]) + 1e-100
-        potential = dynamics.potential(
-            0.0, Measure.unchecked(torch.cat([mu.points, beyond]), weights, mu.space)
+    if np.ptp(rates.spread) or (rates.gibbs is None and grid.dimension > 1):
+        return
+    for axis, side in np.argwhere(scheme.open_ends):
+        bounds, cells, padding = (
+            np.array(grid.bounds),
+            list(grid.cells),
+            np.zeros((grid.dimension, 2), int),
         )
-        logs = (-potential / rates.spread.flat[0]).nan_to_num(-np.inf, neginf=-np.inf)
-        if logs.softmax(0)[mu.size :].sum() > LOST_MASS:
+        padding[axis, side] = extra = int(
+            min(cells[axis], grid.room(space)[axis, side] / grid.spacing[axis])
+        )
+        bounds[axis, side] += (2 * side - 1) * extra * grid.spacing[axis]
+        cells[axis] += extra
+        inside = np.pad(np.ones(grid.cells), padding)
+        try:
+            wider = Scheme(scheme.dynamics, Grid(bounds.tolist(), cells))
+            masses = np.exp(
+                wider.rates(0.0, np.pad(density.masses, padding).ravel()).log_equilibrium()
+            )
+        except InputError:  # the drift does not exist out there
+            continue
+        moments = masses * (wider.grid.points[:, axis] - density.mean()[axis]).square().numpy()
+        outside = inside.ravel() == 0
+        if masses[outside].sum() > LOST_MASS or moments[outside].sum() > TOLERANCE * moments.sum():
             raise cut_off(scheme, axis, side, "")

@@ -1,6 +1,7 @@
 """The Fokker–Planck equation in time."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeGuard
 
 import numpy as np
 
@@ -50,11 +51,9 @@ def evolve(
     return densities
 
 
-def _is_linear_and_steady(dynamics: Dynamics) -> bool:
-    return (
-        type(dynamics) is MeanFieldLangevin
-        and isinstance(dynamics.sigma or dynamics.temperature, Constant)
-        and not dynamics.functional.interacts
+def _is_autonomous(dynamics: Dynamics) -> TypeGuard[MeanFieldLangevin]:
+    return type(dynamics) is MeanFieldLangevin and isinstance(
+        dynamics.sigma or dynamics.temperature, Constant
     )
 
 
@@ -69,7 +68,8 @@ def _march(
 
     Each half is the exact exponential of a generator, so no step is too long to be stable.
     """
-    steady, t, densities = _is_linear_and_steady(scheme.dynamics), 0.0, []
+    dynamics, t, densities = scheme.dynamics, 0.0, []
+    steady = _is_autonomous(dynamics) and not dynamics.functional.interacts
     early = scheme.rates(t, masses).generator()
     if -early.data[0].min() * times[-1] > _MAX_JUMPS:
         raise InputError(
@@ -93,9 +93,16 @@ def _march(
                     if np.array_equal(late.data, early.data)
                     else propagate(late, half, span / 2)
                 )
+                error = abs(fine - rough).sum()
+                if not _is_autonomous(
+                    dynamics
+                ):  # a period that divides the step would not show at its ends
+                    between = scheme.rates(t + 0.382 * span, half).generator()
+                    if not np.array_equal(between.data, early.data):
+                        error = max(error, abs(propagate(between, half, span / 2) - rough).sum())
                 # Near rest, the error must stay below the movement, or the free energy could rise.
                 allowed = min(tolerance, 0.25 * abs(fine - masses).sum() + 1e-10)
-                excess = abs(fine - rough).sum() / allowed
+                excess = error / allowed
                 proposed = span * np.clip(0.9 / np.sqrt(excess + 1e-9), 0.1, 3)
                 step = min(longest, max(proposed, step) if excess < 0.8 else proposed)
                 if excess > 1 and span > 1e-12 * end:

@@ -76,24 +76,27 @@ class Grid:
         """The same region with `factor` times the cells along each axis."""
         return Grid(self.bounds, [max(4, round(n * factor)) for n in self.cells])
 
-    def open_ends(self, space: Space) -> np.ndarray:
-        """`[d, 2]`: where the space goes on past the grid. Refuses a grid that does not fit it."""
+    def room(self, space: Space) -> np.ndarray:
+        """`[d, 2]`: how far the space goes on past the grid.
+
+        Refuses a grid that does not fit it.
+        """
         ends, slack = np.array(self.bounds), 1e-6 * np.diff(self.bounds)
         match space:
             case Euclidean():
-                return np.ones_like(ends, bool)
+                return np.full_like(ends, np.inf)
             case Torus(period):
                 if (abs(np.diff(ends) - period) > slack).any():
                     raise InputError(
                         f"on {space} the grid must span one period, as (0, {period!r}) does; "
                         f"got {self.bounds}"
                     )
-                return np.zeros_like(ends, bool)
+                return np.zeros_like(ends)
             case Box():
                 room = (torch.stack(space.walls(self.points), 1).numpy() - ends) * [-1, 1]
                 if (room < -slack).any():
                     raise InputError(f"the grid {self.bounds} reaches past the walls of {space}")
-                return room > slack
+                return np.where(room > slack, room, 0)
         raise InputError(
             f"the grid scheme knows Euclidean, Torus and Box, but not the boundary of {space}"
         )

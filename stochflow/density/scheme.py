@@ -30,7 +30,7 @@ class Scheme:
             of_type("grid", grid, base=Grid),
         )
         self.open_ends, self.periodic = (
-            grid.open_ends(dynamics.space),
+            grid.room(dynamics.space) > 0,
             dynamics.space.period is not None,
         )
         if dynamics.dimension not in (None, grid.dimension):

@@ -10,7 +10,7 @@ from torch import Tensor
 from stochflow.distances import line
 from stochflow.distances.pairs import each_replica, pair
 from stochflow.errors import InputError
-from stochflow.laws import Law, Measure
+from stochflow.laws import Atoms, Law, Measure
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.numerics.compiled import array, serial
 
@@ -24,16 +24,29 @@ def kl(mu: LawLike, nu: LawLike) -> Tensor:
     On the line it is the exact divergence on about 2 N^⅓ bins between the quantiles of μ. In
     more dimensions it uses nearest neighbours. Mass outside the support of a law gives ∞.
     """
+    own = _own_density(mu)
     mu, nu = pair(mu, nu, symmetric=False)
+    if own is not None and not isinstance(nu, Measure):
+        x, w = _support(mu)
+        return (own - torch.from_numpy(w) @ _log_density(nu, x)).clamp(min=0)
     _refuse_gradients(mu, "KL")
     return each_replica(_binned if mu.dimension == 1 else _by_neighbours, mu, nu)
 
 
 def entropy(mu: LawLike) -> Tensor:
     """An estimate of −∫ m log m from the points of μ (Kozachenko and Leonenko, 1987)."""
+    if (own := _own_density(mu)) is not None:
+        return -own
     mu = as_measure(mu, "mu")
     _refuse_gradients(mu, "the entropy")
     return each_replica(lambda m: -_mean_log_density(m, m), mu)
+
+
+def _own_density(given: LawLike) -> Tensor | None:
+    """∫ m log m for a density on a grid, which needs no estimate."""
+    if isinstance(given, Law) and not isinstance(given, Atoms) and hasattr(given, "measure"):
+        return given.measure.integrate(given.log_density)
+    return None
 
 
 def _refuse_gradients(mu: Measure, what: str) -> None:
@@ -151,7 +164,9 @@ def _mean_log_density(source: Measure, at: Measure) -> float:
     from scipy.special import digamma
 
     (y, v), (x, w), own, period = _support(source), _support(at), int(source is at), at.space.period
-    d, k = x.shape[1], min(_NEIGHBOURS, len(y) - own)
+    # Unequal weights make the mass of a small ball noisy, and its logarithm biased.
+    wanted = min(_NEIGHBOURS + round(25 * (len(v) * (v @ v) - 1)), 128)
+    d, k = x.shape[1], min(wanted, len(y) - own)
     # One scale for each coordinate, or the balls would not fit a stretched cloud.
     spread = np.sqrt(w @ (x - w @ x) ** 2)
     scale = np.ones(d) if period or not spread.all() else spread

@@ -1,9 +1,11 @@
 """Quantile functions on the line: a measure's from one shared sort, a law's from one table."""
 
+import contextlib
 import functools
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from stochflow.errors import InputError
 from stochflow.laws import Law, Measure
@@ -45,9 +47,22 @@ def table(nu: Measure | Law) -> Table:
     with torch.enable_grad():
         pieces = quantiles(nu)
     levels, starts, slopes = (array(part, -1) for part in pieces)  # type: ignore[arg-type]
-    if not pieces.starts.requires_grad:
+    if not (pieces.starts.requires_grad or _is_fitted(nu)):
         vars(nu)["_quantiles"] = levels, starts, slopes
     return levels, starts, slopes
+
+
+def _is_fitted(nu: Law) -> bool:
+    """Whether an optimiser may move the law. Bisection finds quantiles that have no gradient."""
+    followed = torch.is_grad_enabled()
+    with torch.enable_grad(), contextlib.suppress(NotImplementedError):
+        if nu.cdf(torch.ones(1, 1, dtype=torch.float64)).requires_grad:
+            if followed:
+                raise InputError(
+                    f"gradients cannot pass through the quantiles of {nu!r}; use a sample"
+                )
+            return True
+    return False
 
 
 def quantiles(nu: Measure | Law) -> Quantiles:
@@ -62,16 +77,36 @@ def quantiles(nu: Measure | Law) -> Quantiles:
     edges = torch.sigmoid(1.5 * torch.linspace(-3.7, 3.7, _PIECES + 1, dtype=torch.float64).sinh())
     edges[0], edges[-1] = 0, 1
     edges = edges.unique()
-    widths = edges.diff()
+    for _ in range(8):
+        starts, rises, misfits = _lines(nu, edges)
+        # A gap in the support is a jump of the quantile function, which needs finer pieces.
+        errors = (edges.diff() * misfits**2)[1:-1] / (
+            rises.detach().abs() @ edges.diff().sqrt()
+        ) ** 2
+        worst = errors.topk(32)
+        rough = worst.indices[worst.values > 1e-9] + 1
+        if not len(rough):
+            break
+        cuts = edges[rough, None] + edges.diff()[rough, None] * torch.arange(1, 16) / 16
+        edges = torch.cat([edges, cuts.flatten()]).unique()
+    else:
+        starts, rises, _ = _lines(nu, edges)
+    return Quantiles(edges[1:], starts, rises / edges.diff())
+
+
+def _lines(nu: Law, edges: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """On each piece, the start and rise of the best line, and how far it misses at the ends."""
     nodes, weights = map(torch.from_numpy, np.polynomial.legendre.leggauss(3))
-    u = (edges[:-1, None] + widths[:, None] * (nodes + 1) / 2).clamp(max=1 - 2**-53)
+    places = torch.cat([nodes, nodes.new_tensor([-1, 1])])
+    u = (edges[:-1, None] + edges.diff()[:, None] * (places + 1) / 2).clamp(2**-53, 1 - 2**-53)
     try:
         values = nu.quantile(u.reshape(-1, 1)).reshape(u.shape)
     except NotImplementedError as error:
         raise InputError(
             f"{nu!r} has no quantile function; use its SciPy version, or a sample"
         ) from error
-    if not values.isfinite().all():
+    if not values[:, :3].isfinite().all():
         raise InputError(f"the quantile function of {nu!r} is not finite inside (0, 1)")
-    mean, rise = values @ weights / 2, 3 * (values @ (weights * nodes))
-    return Quantiles(edges[1:], mean - rise / 2, rise / widths)
+    mean, rise = values[:, :3] @ weights / 2, 3 * (values[:, :3] @ (weights * nodes))
+    misfit = (mean[:, None] + rise[:, None] * places[3:] / 2 - values[:, 3:]).abs().amax(1)
+    return mean - rise / 2, rise, misfit.detach().nan_to_num(0, 0)

@@ -21,8 +21,8 @@ MAX_PAIRS = 2 * 10**8
 
 def order(name: str, p: float) -> float:
     """The order of a Wasserstein distance."""
-    if finite(name, p) < 1:
-        raise InputError(f"{name} must be at least 1, got {p}")
+    if not 1 <= finite(name, p) <= 20:  # beyond that, the powers leave the range of float64
+        raise InputError(f"{name} must be from 1 to 20, got {p}")
     return float(p)
 
 

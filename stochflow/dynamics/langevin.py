@@ -16,6 +16,7 @@ from stochflow.laws import Euclidean, Law, Measure, Space, as_law
 from stochflow.laws.convert import LawLike
 from stochflow.laws.spaces import PhaseSpace
 from stochflow.laws.wrapped import adopt, require_positive_density
+from stochflow.numerics.autodiff import root
 from stochflow.numerics.compiled import room
 from stochflow.numerics.inputs import Number, of_type, parameter
 from stochflow.numerics.noise import Noise
@@ -87,7 +88,7 @@ class MeanFieldLangevin(Dynamics):
         return self.temperature_at(t) * prior.score(mu.points) - gradient
 
     def diffusion(self, t: float, mu: Measure) -> Number:
-        return self._level(t) if self.sigma else (2 * self._level(t)) ** 0.5
+        return self._level(t) if self.sigma else root(2 * self._level(t))
 
     def potential(self, t: float, mu: Measure) -> Tensor:
         energy, prior = self.functional.first_variation(mu, mu.points), self.prior_for(mu)
@@ -139,7 +140,7 @@ class Underdamped(Dynamics):
         return self.overdamped.functional
 
     def lift(self, mu: Measure, noise: Noise) -> Measure:
-        velocity = noise.normal("velocity") * self.overdamped.temperature_at(0.0) ** 0.5
+        velocity = noise.normal("velocity") * root(self.overdamped.temperature_at(0.0))
         points = torch.cat([mu.points, velocity], -1)
         return Measure.unchecked(points, mu.weights, PhaseSpace(self.space), mu.equal_weights)
 
@@ -158,7 +159,7 @@ class Underdamped(Dynamics):
         velocities = torch.nn.functional.pad(
             mu.points.new_ones(half := mu.dimension // 2), (half, 0)
         )
-        return velocities * (2 * self.friction * self.overdamped.temperature_at(t)) ** 0.5
+        return velocities * root(2 * self.friction * self.overdamped.temperature_at(t))
 
     def minibatch(self, noise: Noise) -> Self:
         return _replaced(self, "overdamped", self.overdamped.minibatch(noise))

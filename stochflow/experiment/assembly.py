@@ -97,7 +97,7 @@ def _target(run: "Run", last: Snapshot) -> dict[str, Variable]:
             "target__points": (("target__index", "coordinate"), x.numpy()),
             "target__density": (("target__index",), law.log_density(x).exp().numpy(force=True)),
         }
-    except (IndexError, NotImplementedError, InputError):  # no target, or none that can be drawn
+    except (IndexError, RuntimeError, InputError):  # no target, or none that can be drawn
         return {}
 
 

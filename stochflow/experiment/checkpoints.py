@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from stochflow.dynamics.calculus import full_diffusion, scattered
+from stochflow.dynamics.calculus import kick, scattered
 from stochflow.errors import InputError
 from stochflow.experiment.provenance import first_difference
 from stochflow.experiment.records import evaluate
@@ -100,9 +100,21 @@ class Checkpoint(Terminable):
         # A last record off the schedule would not be there had the run not been cut in two.
         keep = (steps % run.every == 0) | (steps == e.steps)
         values = {n: np.moveaxis(self.stored[n][1], len(mu.batch), 0)[keep] for n in e.metrics}
+        if len(steps) and steps[-1] == step:
+            self._require_same_metrics(run, state, step)
         run.records.restore(steps[keep], np.array([e.time(int(k)) for k in steps[keep]]), values)
         self._written, self.stored = (step, len(steps)), {}
         discard_drafts(self.path)
+
+    def _require_same_metrics(self, run: "Run", state: State, step: int) -> None:
+        for name, metric in run.experiment.metrics.items():
+            if f"the metric {name!r} at the initial points" in self.probes:
+                old = torch.tensor(self.stored[name][1]).select(len(state.measure.batch), -1)
+                new = evaluate(name, metric, run.snapshot(step, state))
+                old_and_new = ({f"the metric {name!r}": _sketch(value)} for value in (old, new))
+                self._refuse(
+                    _first_mismatch(next(old_and_new), next(old_and_new), run.experiment.dtype)
+                )
 
     def _refuse(self, reason: str | None) -> None:
         if reason:
@@ -152,13 +164,12 @@ def _sketch(values: torch.Tensor) -> list[float]:
 
 def _drifts(run: "Run", state: State, label: str, steps: Any) -> dict[str, list[float]]:
     e, mu, sketches = run.experiment, state.measure, {}
+    dw = Noise(0, mu.points, width=e.dynamics.brownian_motions(0.0, mu)).increment()
     for step in map(int, steps):
         where = f"at the {label} points and t = {e.time(step):g}"
         try:
             sketches[f"the drift {where}"] = _sketch(e.dynamics.drift(e.time(step), mu))
-            sketches[f"the diffusion {where}"] = _sketch(
-                full_diffusion(e.dynamics, e.time(step), mu)
-            )
+            sketches[f"the diffusion {where}"] = _sketch(kick(e.dynamics, e.time(step), mu, dw))
         except Exception:  # the run itself will report it if it ever gets there
             continue
     return sketches

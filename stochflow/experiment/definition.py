@@ -95,7 +95,7 @@ class Experiment:
         of_type("dynamics", dynamics, base=Dynamics)
         law = as_law(initial, "initial")
         given = {
-            "initial": initial if isinstance(initial, Measure) else law,
+            "initial": law,
             "particles": particles,
             "integrator": integrator,
             "replicas": replicas,
@@ -115,7 +115,7 @@ class Experiment:
             law = in_dimension(law, dimension)
         except InputError as error:
             raise InputError(f"initial does not fit dimension={dimension}: {error}") from None
-        particles, replicas = _counts(law, isinstance(initial, Measure), particles, replicas)
+        particles, replicas = _counts(law, isinstance(initial, Measure | Law), particles, replicas)
         self.__attrs_init__(
             dynamics,
             law,
@@ -201,9 +201,17 @@ class Experiment:
                 "a checkpoint cannot hold a graph; drop checkpoint= or differentiable="
             )
         every = positive("checkpoint_every", checkpoint_every, or_zero=True)
-        store = None if checkpoint is None else checkpoints.Checkpoint(Path(checkpoint), every)
+        store = (
+            None
+            if checkpoint is None
+            else checkpoints.Checkpoint(Path(checkpoint).expanduser(), every)
+        )
         seed = self.seed if self.seed is not None or store is None else store.seed
-        with torch.set_grad_enabled(differentiable), store or contextlib.nullcontext():
+        with (
+            torch.inference_mode(False),
+            torch.set_grad_enabled(differentiable),
+            store or contextlib.nullcontext(),
+        ):
             return Run(self, secrets.randbits(48) if seed is None else seed, part).finish(
                 progress, store
             )

@@ -1,10 +1,12 @@
 """Checks during a run that its steps still mean something."""
 
+import contextlib
+
 import torch
 
 from stochflow.dynamics import Dynamics
 from stochflow.dynamics.calculus import agree
-from stochflow.errors import RunError
+from stochflow.errors import InputError, RunError
 from stochflow.integrators import Integrator, State
 from stochflow.integrators.stiffness import stiffness
 
@@ -15,21 +17,44 @@ class Guard:
     """Probes a run now and then. A fault must last for three probes, or be there at the end."""
 
     def __init__(
-        self, dynamics: Dynamics, integrator: Integrator, dt: float, steps: int, check_step: bool
+        self,
+        dynamics: Dynamics,
+        integrator: Integrator,
+        dt: float,
+        steps: int,
+        check_step: bool,
+        start: State,
     ) -> None:
         self.dynamics, self.integrator, self.dt, self.steps = dynamics, integrator, dt, steps
         self.check_step = check_step
+        self.start = start if check_step else None
         self.strikes, self.due = 0, min(_FIRST, steps)
 
     @torch.no_grad()
     def probe(self, state: State, step: int, t: float) -> None:
         """Raise a `RunError` for a lasting fault, and set the step that is `due` next."""
-        fault = self._unstable(state, t) or self._rounded_away(state, t)
+        used = t - self.dt / 2  # the coefficients need not exist at the end of the run
+        thrown = self._thrown_out(self.start, state) if self.start and step <= _FIRST else None
+        self.start = None
+        fault = thrown or self._unstable(state, used) or self._rounded_away(state, used)
         self.strikes = self.strikes + 1 if fault else 0
-        if fault and (self.strikes == _STRIKES or step == self.steps):
+        if thrown or (fault and (self.strikes == _STRIKES or step == self.steps)):
             raise RunError(f"at step {step} (t = {t:g}), {fault}")
-        following = step + _AGAIN if fault else min(16 * step, (step // _EVERY + 1) * _EVERY)
-        self.due = min(following, self.steps)
+        every = min(max(self.steps // 8, 128), _EVERY)
+        self.due = min(step + _AGAIN if fault else (step // every + 1) * every, self.steps)
+
+    def _thrown_out(self, start: State, state: State) -> str | None:
+        """A stiff start may pass, but not one that has flung the particles uphill."""
+        with contextlib.suppress(InputError):  # a functional with no first variation
+            before, after = (self.dynamics.potential(0.0, s.measure) for s in (start, state))
+            heat = torch.as_tensor(self.dynamics.diffusion(0.0, state.measure)).square().max()
+            if (
+                before is not None
+                and after is not None
+                and (after - before).mean(-1).max() > 5 * heat * state.measure.dimension
+            ):
+                return self._unstable(start, 0.0)
+        return None
 
     def _unstable(self, state: State, t: float) -> str | None:
         if not self.check_step:

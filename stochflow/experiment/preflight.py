@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics
-from stochflow.dynamics.calculus import agree, full_diffusion, require_weighted, scattered
+from stochflow.dynamics.calculus import agree, kick, require_weighted, scattered
 from stochflow.dynamics.equations import ambiguous_matrix, fits
 from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.numerics.inputs import all_finite
+from stochflow.numerics.noise import Noise
 
 WORKING_COPIES = 12
 """Arrays of the particles' size that a step and a stability probe may hold at once."""
@@ -67,7 +68,7 @@ def check_dynamics(dynamics: Dynamics, mu: Measure) -> None:
 
 @contextlib.contextmanager
 def _explained(dtype: torch.dtype) -> Iterator[None]:
-    """Two slips that come naturally to torch users, and whose own errors do not give the fix."""
+    """Slips that come naturally to torch users, and whose own errors do not give the fix."""
     try:
         yield
     except (RuntimeError, TypeError) as error:
@@ -78,6 +79,11 @@ def _explained(dtype: torch.dtype) -> Iterator[None]:
         if "must be Tensor, not float" in str(error):
             raise InputError(
                 f"{error}; t is a Python float, so use math.sin(t) and the like"
+            ) from error
+        if "does not require grad" in str(error):
+            raise InputError(
+                "a run records no gradients; put your own call of autograd inside `with "
+                "torch.enable_grad():`"
             ) from error
         raise
 
@@ -106,7 +112,8 @@ def _checked_diffusion(dynamics: Dynamics, mu: Measure) -> Tensor:
 
 def _check_replicas(dynamics: Dynamics, mu: Measure) -> None:
     here, there = scattered(mu), scattered(mu.moved(1.5 * mu.points + 0.5), 1)
-    coefficients = (dynamics.drift, lambda t, m: full_diffusion(dynamics, t, m))
+    dw = Noise(0, mu.points, width=dynamics.brownian_motions(0.0, mu)).increment()
+    coefficients = (dynamics.drift, lambda t, m: kick(dynamics, t, m, dw))
     for coefficient in coefficients:
         reference = coefficient(0.0, here)
         for kept in (0, -1):

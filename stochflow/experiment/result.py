@@ -176,7 +176,7 @@ class Result:
 
         If `path` exists, the result goes beside it, and an error says where.
         """
-        path = Path(path)
+        path = Path(path).expanduser()
         taken = path.is_file() and not overwrite
         place = files.unused(path.with_suffix(""), path.suffix) if taken else path
         files.write_dataset(

@@ -57,7 +57,7 @@ class Run:
         preflight.check_dynamics(e.dynamics, mu)
         self.noise = self._noise(mu.points, e.dynamics.brownian_motions(0.0, mu))
         self.position = 0, e.integrator.start(e.dynamics, mu, self.noise)
-        self.guard = Guard(e.dynamics, e.integrator, e.dt, e.steps, e.check_step)
+        self.guard = Guard(e.dynamics, e.integrator, e.dt, e.steps, e.check_step, self.position[1])
 
         self.every = e.record_every if e.metrics or e.stop else max(e.record_every, e.steps)
         self.records = Records(e.metrics, self.snapshot(*self.position), e.steps // self.every + 2)

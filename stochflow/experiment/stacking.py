@@ -126,7 +126,7 @@ def _position(name: str, labels: list[Any], label: Any) -> int:
         return labels.index(label)
     for k, other in enumerate(labels):
         numeric = isinstance(other, float) and isinstance(label, float | int)
-        if (numeric and math.isclose(other, label, rel_tol=1e-12)) or other == label_of(label):
+        if (numeric and math.isclose(other, label, rel_tol=2e-7)) or other == label_of(label):
             return k
     raise unknown(f"label on the axis {name!r}:", label, map(str, labels))
 

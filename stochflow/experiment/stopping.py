@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from stochflow.errors import finite, positive, unknown, whole
-from stochflow.numerics.inputs import checked
+from stochflow.numerics.inputs import checked, of_type
 
 Rule = Callable[[Mapping[str, np.ndarray]], bool]
 
@@ -30,7 +30,7 @@ def _history(records: Mapping[str, np.ndarray], name: str) -> np.ndarray:
 class Below(StoppingRule):
     """Stops once a metric is below the threshold in every replica and coordinate."""
 
-    metric: str
+    metric: str = checked(of_type, base=str)
     threshold: float = checked(finite)
 
     def __call__(self, records: Mapping[str, np.ndarray]) -> bool:
@@ -41,7 +41,7 @@ class Below(StoppingRule):
 class Plateau(StoppingRule):
     """Stops once a metric's mean over `window` records is within `rtol` of the window before."""
 
-    metric: str
+    metric: str = checked(of_type, base=str)
     window: int = checked(whole, 50)
     rtol: float = checked(positive, 1e-3)
 

@@ -89,20 +89,31 @@ def sweep_axes(
 
     points, tasks = list(grid(labels)), []
     outcomes: list[list[Result | BaseException]] = [[] for _ in points]
-    for k, point in enumerate(points):
-        try:
-            experiment = build(**{name: axes[name][label] for name, label in point.items()})
-            of_type("what build returns", experiment, base=Experiment)
-            if clash := axes.keys() & experiment.metrics.keys():
-                raise InputError(f"{clash.pop()!r} names both an axis and a metric; rename one")
-            tasks += _tasks(k, point, experiment, size, checkpoint)
-        except Exception as error:
-            outcomes[k].append(error)
+
+    def planned() -> Iterator[_Task]:
+        """Each point is run or sent off before the next is built, as `build` may change shared
+        objects.
+        """
+        for k, point in enumerate(points):
+            try:
+                experiment = build(**{name: axes[name][label] for name, label in point.items()})
+                of_type("what build returns", experiment, base=Experiment)
+                if clash := axes.keys() & experiment.metrics.keys():
+                    raise InputError(f"{clash.pop()!r} names both an axis and a metric; rename one")
+                new = _tasks(k, point, experiment, size, checkpoint)
+            except Exception as error:
+                outcomes[k].append(error)
+                new = []
+            bar.total += len(new) - 1
+            tasks.extend(new)
+            yield from new
 
     finished: dict[int, Result | BaseException] = {}
     try:
-        with progress_bar(len(tasks), "run", progress if len(tasks) > 1 else False) as bar:
-            for k, outcome in _execute(tasks, executor, progress):
+        with progress_bar(
+            len(points), "run", progress if len(points) > 1 or size else False
+        ) as bar:
+            for k, outcome in _execute(planned(), executor, progress):
                 finished[k] = outcome
                 bar.update()
     except BaseException as error:
@@ -156,7 +167,8 @@ def _tasks(
     )
     digests = (hashlib.sha256(repr((key, part)).encode()).hexdigest()[:20] for part in parts)
     paths = [
-        None if folder is None else Path(folder, f"{digest}.nc").absolute() for digest in digests
+        None if folder is None else Path(folder, f"{digest}.nc").expanduser().absolute()
+        for digest in digests
     ]
     if e.seed is None and (len(parts) > 1 or folder is None):
         stored = (load(path).seed for path in paths if path and path.exists())
@@ -198,7 +210,7 @@ def _work(payload: bytes, sender: tuple[str, int]) -> Result | BaseException:
 
 
 def _execute(
-    tasks: list[_Task], executor: Any, progress: bool | None
+    tasks: Iterable[_Task], executor: Any, progress: bool | None
 ) -> Iterator[tuple[int, Result | BaseException]]:
     if executor is None:
         yield from ((k, _attempt(task, progress)) for k, task in enumerate(tasks))
@@ -206,12 +218,13 @@ def _execute(
     if hasattr(executor, "get_executor"):
         executor = executor.get_executor(pure=False)
     of_type("executor", executor, base=futures.Executor)
-    orphans, pending = [], {}
+    orphans, pending, payloads = [], {}, {}
     with _one_thread():
         try:
             for k, task in enumerate(tasks):
                 try:
-                    pending[executor.submit(_work, cloudpickle.dumps(task), _process())] = k
+                    payloads[k] = cloudpickle.dumps(task)
+                    pending[executor.submit(_work, payloads[k], _process())] = k
                 except futures.BrokenExecutor:
                     orphans.append(k)
                 except Exception as error:
@@ -227,7 +240,7 @@ def _execute(
         # One dead process breaks a whole pool. Alone, each task shows whether it was the cause.
         for k in sorted(orphans):
             with futures.ProcessPoolExecutor(1, getattr(executor, "_mp_context", None)) as pool:
-                future = pool.submit(_work, cloudpickle.dumps(tasks[k]), _process())
+                future = pool.submit(_work, payloads[k], _process())
                 yield k, future.exception() or future.result()
 
 
@@ -250,7 +263,7 @@ def _gather(
         # The run that was interrupted has records; the ones after it never began.
         outcomes[task.point].append(finished.get(k) or interruption or RunError("not run"))
         interruption = interruption if k in finished else None
-    return stack(labels, [_one_point(parts) for parts in outcomes])
+    return stack(labels, [_one_point(parts or [RunError("not run")]) for parts in outcomes])
 
 
 def _one_point(parts: list[Result | BaseException]) -> Result:

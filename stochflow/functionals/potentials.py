@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 import attrs
+import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
@@ -31,9 +32,22 @@ class Potential(Functional):
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         z = mu.points if x is None else aligned(mu, x)[1]
+        if "_pointwise" not in vars(self) and z.shape[-2] > 1:
+            self._require_pointwise(z.detach())
+            vars(self)["_pointwise"] = True
         return fused_gradient(
             self, self.f, z, functools.partial(autodiff.gradient, self._at), summed=False
         )
+
+    @torch.no_grad()
+    def _require_pointwise(self, x: Tensor) -> None:
+        others = torch.cat([x[..., :1, :], 1.1 * x[..., 1:, :] + 0.1], -2)
+        first, again, moved = (self._at(z)[..., 0] for z in (x, x, others))
+        if torch.equal(first, again) and not torch.allclose(moved, first, equal_nan=True):
+            raise InputError(
+                "the potential at one point depends on the other points; reduce over the "
+                "coordinates only, with .sum(-1) and x[..., k], never with a bare .sum() or .norm()"
+            )
 
     def _at(self, x: Tensor) -> Tensor:
         values = self.f(x)

@@ -12,6 +12,7 @@ from stochflow.errors import InputError
 from stochflow.integrators.base import Integrator, State
 from stochflow.integrators.stiffness import stiffness
 from stochflow.laws import Measure
+from stochflow.numerics.autodiff import root
 from stochflow.numerics.noise import Noise
 
 
@@ -43,7 +44,7 @@ class BAOAB(Integrator):
         x, v = mu.points.chunk(2, -1)
         rate = -model.friction * dt
         kept = rate.exp() if isinstance(rate, Tensor) else math.exp(rate)
-        spread = (model.overdamped.temperature_at(t + dt / 2) * (1 - kept**2)) ** 0.5
+        spread = root(model.overdamped.temperature_at(t + dt / 2) * (1 - kept**2))
 
         v = torch.add(v, state.extras["force"], alpha=dt / 2)
         x = torch.add(x, v, alpha=dt / 2)

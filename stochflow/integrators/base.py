@@ -1,5 +1,6 @@
 """The contract of a time-stepping method."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from stochflow.dynamics import Dynamics
 from stochflow.dynamics.calculus import kick
-from stochflow.integrators.stiffness import leaping_limit, stiffness
+from stochflow.integrators.stiffness import leaping_limit, spiral_limit, stiffness
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
 
@@ -36,6 +37,9 @@ class Integrator(ABC):
     minibatches: bool = True
     """Whether a step may see an unbiased estimate of the drift in place of the drift."""
 
+    drift_order: int = 2
+    """The order with the noise off, 1 or 2. It tells `safe_step` how oscillations are amplified."""
+
     @abstractmethod
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
         """The state at t + dt. All randomness comes from `noise`, and `state` stays unchanged."""
@@ -58,4 +62,13 @@ class Integrator(ABC):
             ones = mu.points.new_ones(*mu.points.shape[:-1], dynamics.brownian_motions(t, mu))
             slope = stiffness(lambda m: kick(dynamics, t, m, ones), mu, dt**-0.5, share=0.5)
             rate = max(rate, slope**2)
-        return min(NEAR_LIMIT / rate, leaping_limit(dynamics, t, mu, dt))
+        return min(
+            NEAR_LIMIT / rate,
+            leaping_limit(dynamics, t, mu, dt),
+            self._spiral_limit(dynamics, mu, t, dt),
+        )
+
+    def _spiral_limit(self, dynamics: Dynamics, mu: Measure, t: float, dt: float) -> float:
+        if mu.dimension == 1 or type(dynamics).potential is not Dynamics.potential:
+            return math.inf  # the eigenvalues are real
+        return spiral_limit(lambda m: dynamics.drift(t, m), mu, t, dt, self.drift_order)

@@ -9,7 +9,7 @@ from torch import Tensor
 from stochflow.dynamics import Dynamics
 from stochflow.dynamics.calculus import require_additive
 from stochflow.integrators.base import NEAR_LIMIT, Integrator, State
-from stochflow.integrators.stiffness import spiral_stiffness, stiffness
+from stochflow.integrators.stiffness import stiffness
 from stochflow.laws import Measure
 from stochflow.numerics.compiled import room
 from stochflow.numerics.noise import Noise
@@ -23,20 +23,11 @@ def euler_points(
     return dynamics.diffuse(x, dynamics.diffusion(t, mu), noise.unit_increment(), math.sqrt(dt))
 
 
-class ForwardStep(Integrator):
-    """A method that takes the drift at the start of the step, and so amplifies oscillations."""
-
-    def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
-        safe, mu = super().safe_step(dynamics, state, t, dt), state.measure
-        if mu.dimension == 1 or type(dynamics).potential is not Dynamics.potential:
-            return safe  # the eigenvalues are real
-        rate = spiral_stiffness(lambda m: dynamics.drift(t, m), mu, t)
-        return min(safe, NEAR_LIMIT / rate) if rate else safe
-
-
 @attrs.frozen
-class EulerMaruyama(ForwardStep):
+class EulerMaruyama(Integrator):
     """x + b dt + σ ΔW. Weak order 1; strong order ½, or 1 for additive noise."""
+
+    drift_order = 1
 
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
         mu = state.measure
@@ -50,6 +41,8 @@ class Tamed(Integrator):
     Hutzenthaler, Jentzen and Kloeden (2012). The orders are Euler's.
     """
 
+    drift_order = 1
+
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
         mu = state.measure
         return state.moved(
@@ -61,7 +54,8 @@ class Tamed(Integrator):
         mu = state.measure
         move = self._drift(dynamics, t, mu, dt) * dt
         turning = (dynamics.drift(t, mu.moved(mu.points + move)) * move).sum(-1, keepdim=True) < 0
-        return NEAR_LIMIT / stiffness(lambda m: dynamics.drift(t, m) * turning, mu, 1 / dt)
+        rate = stiffness(lambda m: dynamics.drift(t, m) * turning, mu, 1 / dt)
+        return min(NEAR_LIMIT / rate, self._spiral_limit(dynamics, mu, t, dt))
 
     def _drift(self, dynamics: Dynamics, t: float, mu: Measure, dt: float) -> Tensor:
         drift = dynamics.drift(t, mu)
@@ -69,11 +63,13 @@ class Tamed(Integrator):
 
 
 @attrs.frozen
-class LeimkuhlerMatthews(ForwardStep):
+class LeimkuhlerMatthews(Integrator):
     """x + b dt + σ (ΔW_previous + ΔW) / 2, for additive noise.
 
     Leimkuhler and Matthews (2013). Stationary averages of a Langevin dynamics have order 2.
     """
+
+    drift_order = 1
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
         require_additive(dynamics, measure, "LeimkuhlerMatthews")

@@ -15,7 +15,6 @@ from stochflow.dynamics.calculus import (
 )
 from stochflow.errors import InputError
 from stochflow.integrators.base import Integrator, State
-from stochflow.integrators.euler import ForwardStep
 from stochflow.laws import Measure
 from stochflow.numerics import autodiff
 from stochflow.numerics.noise import Noise
@@ -31,8 +30,10 @@ def _iterated(dynamics: Dynamics, t: float, mu: Measure, first: Tensor, second: 
 
 
 @attrs.frozen
-class Milstein(ForwardStep):
+class Milstein(Integrator):
     """Euler's method plus ½ (σ·∇)σ (ΔW² − dt). Strong order 1, for noise that commutes."""
+
+    drift_order = 1
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
         require_local(dynamics, measure, "Milstein")

@@ -53,13 +53,14 @@ class MALA(Integrator):
         if not has_potential(model, measure):
             raise InputError(f"MALA needs a functional that is periodic on {measure.space}")
         ones = measure.points.new_ones(measure.batch)
+        terms = _terms(model, measure)
         tuning = {
             "step": noise.dt * ones,
             "acceptance": ones,
-            "recent": ones,
+            "recent": torch.ones_like(terms["energy"]),
             "steps": ones.new_zeros(()),
         }
-        return State(measure, _terms(model, measure) | tuning)
+        return State(measure, terms | tuning)
 
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
         model, mu, old = _langevin(dynamics), state.measure, state.extras
@@ -90,28 +91,29 @@ class MALA(Integrator):
             return torch.where(accept if yes.ndim == accept.ndim else accept[..., None], yes, no)
 
         extras = {name: pick(new[name], old[name]) for name in new}
-        extras |= self._tuned(old, chance.mean(-1), noise.step + 1)
+        extras |= self._tuned(old, chance, noise.step + 1)
         return State(mu.with_points(pick(proposal.points, mu.points)), extras)
 
     def _tuned(self, old: Mapping[str, Tensor], chance: Tensor, steps: int) -> dict[str, Tensor]:
         step, counted = old["step"], steps - self.warmup if steps > self.warmup else steps
+        mean = chance.mean(-1)
         if steps <= self.warmup:
             # A full gain finds the scale from afar, and a falling one then settles on it.
             gain = max(1, steps - self.warmup // 2) ** -0.6
-            step = step * ((chance - self.acceptance) * gain).exp()
+            step = step * ((mean - self.acceptance) * gain).exp()
         return {
             "step": step,
-            "acceptance": torch.lerp(old["acceptance"], chance, 1 / counted),
+            "acceptance": torch.lerp(old["acceptance"], mean, 1 / counted),
             "recent": torch.lerp(old["recent"], chance, 1 / min(counted, 200)),
             "steps": old["steps"] + 1,
         }
 
     def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
         """MALA cannot blow up, but a chain that hardly moves is as wrong."""
-        extras, mu = state.extras, state.measure
-        chains = 1 if _langevin(dynamics).functional.interacts else mu.size
-        trials = (extras["steps"].item() - self.warmup) * chains
-        if trials < 50 or extras["recent"].min() >= _STUCK:
+        recent, steps = state.extras["recent"], state.extras["steps"].item() - self.warmup
+        all_stuck = steps * recent.shape[-1] >= 20 and recent.mean(-1).min() < _STUCK
+        some_stuck = steps >= 100 and (recent < _STUCK / 4).float().mean() > 0.1
+        if not (all_stuck or some_stuck):
             return math.inf
         return min(dt / 10, super().safe_step(dynamics, state, t, dt))
 

@@ -17,7 +17,7 @@ Field = Callable[[Measure], Tensor]
 _ITERATIONS = 6
 
 
-def _iterates(field: Field, mu: Measure) -> Iterator[tuple[Tensor, Tensor]]:
+def _iterates(field: Field, mu: Measure, stretch: float = 1.0) -> Iterator[tuple[Tensor, Tensor]]:
     """Power iteration on the Jacobian J by finite differences: each direction v, and J v.
 
     Each particle keeps a direction of unit length, so one particle at a kink or a collision does
@@ -26,7 +26,7 @@ def _iterates(field: Field, mu: Measure) -> Iterator[tuple[Tensor, Tensor]]:
     x, eps, tiny = mu.points, torch.finfo(mu.points.dtype).eps, torch.finfo(mu.points.dtype).tiny
     base, size = field(mu), _lengths(x)
     reach = eps**0.5 * (size + size.mean(-2, keepdim=True)).clamp(min=tiny**0.25)
-    reach = torch.where(size.sum(-2, keepdim=True) > 0, reach, eps**0.5)
+    reach = stretch * torch.where(size.sum(-2, keepdim=True) > 0, reach, eps**0.5)
     # The same start for every replica, with a bias towards moving all particles together.
     image = (Noise(0, x.reshape(-1, *x.shape[-2:])[0]).normal() + 0.5).expand(x.shape)
     some = slice(None, None, max(1, mu.size // 4096))
@@ -47,19 +47,29 @@ def stiffness(field: Field, mu: Measure, scale: float, share: float = 0.1) -> fl
 
     The search stops early when the answer is far below `scale`.
     """
-    # Two gains at a time, because an oscillator's alternate between 1 and ω².
-    for first, second in itertools.pairwise(_lengths(image) for _, image in _iterates(field, mu)):
-        radius = _reached((first * second).sqrt(), share)
-        if radius < scale / (8 * mu.dimension**0.5):
-            break
-    return max(radius, torch.finfo(mu.points.dtype).tiny)
+
+    def radius(stretch: float) -> float:
+        # Two gains at a time, because an oscillator's alternate between 1 and ω².
+        for first, second in itertools.pairwise(
+            _lengths(image) for _, image in _iterates(field, mu, stretch)
+        ):
+            found = _reached((first * second).sqrt(), share)
+            if found < scale / (8 * mu.dimension**0.5):
+                break
+        return found
+
+    found = radius(1)
+    # Particles that rest on a jump of the field show a slope that depends on the probe's length.
+    if found > scale and not found / 4 < radius(16) < 4 * found:
+        found = 0.0
+    return max(found, torch.finfo(mu.points.dtype).tiny)
 
 
-def spiral_stiffness(field: Field, mu: Measure, elapsed: float) -> float:
-    """|λ|² / |Re λ| for a complex pair of eigenvalues that dominates at most particles, or else 0.
+def spiral_limit(field: Field, mu: Measure, t: float, dt: float, order: int) -> float:
+    """The dt below which a method of this order no longer undoes the damping of an oscillation.
 
-    Euler's method turns such a spiral outwards from dt = 2 / this, however small dt |λ| is.
-    Damping that has had no time to act counts as 1 / `elapsed`.
+    It concerns a complex pair of eigenvalues that dominates at most particles. Damping that has
+    had no time to act counts as 1 / t.
     """
     *_, (v, u), (_, w) = _iterates(field, mu)
     w = w * _lengths(u)
@@ -73,8 +83,13 @@ def spiral_stiffness(field: Field, mu: Measure, elapsed: float) -> float:
     determinant = trace * dot(u, v) - dot(w, v)
     fits = _lengths(w - trace * u + determinant * v) < 0.05 * _lengths(w)
     spirals = fits & (trace**2 < 4 * determinant) & (_lengths(across) > 1e-3 * _lengths(u))
-    rates = determinant / (trace.abs() / 2).clamp(min=1 / max(elapsed, 1e-30))
-    return _reached(torch.where(spirals, rates, 0), 0.75)
+    z = torch.complex(trace / 2, (determinant - trace**2 / 4).clamp(min=0).sqrt()) * dt
+    gained = (1 + z + (order > 1) * z * z / 2).abs().log() - z.real
+    excess = (
+        _reached(torch.where(spirals, gained / z.real.abs().clamp(min=dt / max(t, dt)), 0), 0.75)
+        / 0.7
+    )
+    return dt / excess ** (1 / (2 * order - 1)) if excess > 1 else math.inf
 
 
 def leaping_limit(dynamics: Dynamics, t: float, mu: Measure, dt: float) -> float:
@@ -90,8 +105,10 @@ def leaping_limit(dynamics: Dynamics, t: float, mu: Measure, dt: float) -> float
     long = (move > noise) & (move > 0.3 * spread)
     if not noise > 0 or _reached(long.to(x), 0.5) < 1:
         return math.inf
-    back = -(dynamics.drift(t, mu.moved(x + dt * drift)) * drift).sum(-1, keepdim=True)
-    ratio = _reached(torch.where(long & (back > 0.4 * _lengths(drift) ** 2), move / noise, 0), 0.4)
+    ahead = mu.moved(x + dt * drift)
+    turning = (dynamics.drift(t, ahead) * drift).sum(-1, keepdim=True) < -0.4 * _lengths(drift) ** 2
+    bouncing = _lengths(mu.space.difference(ahead.points, x + dt * drift)) > move
+    ratio = _reached(torch.where(long & (turning | bouncing), move / noise, 0), 0.4)
     return dt / min(ratio**2, 1e3) if ratio > 1 else math.inf
 
 

@@ -1,20 +1,25 @@
 """The contract of a probability law on R^d."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from stochflow.derived import Derived
 from stochflow.errors import InputError, whole
 from stochflow.numerics import autodiff
 from stochflow.numerics.noise import Noise
 
 
-class Law:
+class Law(Derived):
     """A law. A subclass writes `sample`, `quantile` or `cdf`, and `log_density` if it has one.
 
     `cdf` and `quantile` act on each coordinate, so only laws with independent coordinates
     have them. A method that does not exist for a law raises `NotImplementedError`.
     """
+
+    derived: ClassVar = {"log_density": ("score",), "cdf": ("quantile", "draw")}
 
     dimension: int = 1
 

@@ -29,7 +29,9 @@ def as_law(given: LawLike, name: str = "the law") -> Law:
         return _from_torch(given, name)
     if hasattr(given, "rvs") and not callable(given):
         return _from_discrete_scipy(given) if hasattr(given, "pmf") else SciPyLaw(given)
-    if isinstance(given, numbers.Real | list | tuple | range) or hasattr(given, "__array__"):
+    if type(given) is not bool and (
+        isinstance(given, numbers.Real | list | tuple | range) or hasattr(given, "__array__")
+    ):
         try:
             return Atoms(Measure(given))
         except InputError as error:
@@ -70,7 +72,9 @@ def in_dimension(law: Law, dimension: int) -> Law:
     if law.dimension > 1 or (isinstance(law, Atoms) and law.measure.size > 1):
         same_dimension(law.dimension, dimension)
     if isinstance(law, Atoms):
-        return Atoms(law.measure.with_points(law.measure.points.repeat_interleave(dimension, -1)))
+        return Atoms(
+            law.measure.with_points(law.measure.points.expand(*law.measure.batch, 1, dimension))
+        )
     return Repeated(law, dimension)
 
 

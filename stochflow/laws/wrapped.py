@@ -10,7 +10,7 @@ from torch import Tensor
 
 from stochflow.errors import InputError
 from stochflow.laws.base import Law
-from stochflow.laws.convert import in_dimension
+from stochflow.laws.convert import as_measure, in_dimension
 from stochflow.laws.families import Atoms, Normal, Repeated, floats
 from stochflow.laws.spaces import Space
 from stochflow.numerics.noise import Noise
@@ -25,11 +25,11 @@ def adopt(law: Law, space: Space, dimension: int) -> Law:
     if (space, dimension) not in forms:
         shaped = in_dimension(law, dimension)
         if isinstance(shaped, Atoms):
-            # Not kept, because the points may be parameters that an optimiser moves.
-            measure = shaped.measure.on(space)
-            if measure.points.requires_grad:
-                return Atoms(measure)
-            shaped = Atoms(measure)
+            given = as_measure(law, "the law")
+            fitted = given.points.requires_grad or given.weights.requires_grad
+            shaped = Atoms(shaped.measure.on(space))
+            if fitted:  # not kept, because an optimiser will move the points
+                return shaped
         elif space.period and isinstance(shaped, Repeated):
             shaped = Repeated(Wrapped(shaped.law, space), dimension)
         elif space.period:

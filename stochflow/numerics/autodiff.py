@@ -60,6 +60,11 @@ def directional(f: Function, x: Tensor, direction: Tensor) -> Tensor:
     return gradient(lambda u: gradient(f, x, u), torch.zeros_like(f(x)), direction, constant=True)
 
 
+def root(square: float | Tensor) -> float | Tensor:
+    """`safe_sqrt` for a parameter, which may be a plain number."""
+    return safe_sqrt(square) if isinstance(square, Tensor) else square**0.5
+
+
 def safe_sqrt(squared: Tensor) -> Tensor:
     """A square root whose derivative at zero is zero, not NaN."""
     zero = squared <= 0

@@ -25,7 +25,7 @@ def test_a_fit_of_the_mean_has_its_normal_stationary_law():
     close(torch.cat([law.mean(), law.variance()]), [0.5, 0.2], 1e-6)
 
 
-@pytest.mark.parametrize(("coupling", "order"), [(4, 0.831462), (2, 0), (1, 0)])
+@pytest.mark.parametrize(("coupling", "order"), [(50, 0.989845), (4, 0.831462), (2, 0), (1, 0)])
 @pytest.mark.parametrize("grid", [CIRCLE, Grid([(-math.pi, math.pi)], 101)])
 def test_kuramoto_order_parameter(coupling, order, grid):
     assert 1 - stationary(kuramoto(coupling), grid).variance() == pytest.approx(order, abs=1e-6)

@@ -174,3 +174,119 @@ def test_a_users_object_has_the_same_label_in_every_process():
 
     result = sf.sweep(lambda tau: experiment(harmonic(1, tau)), tau=[Level(1), Level(2)])
     assert result.axes == {"tau": ["Level(height=1)", "Level(height=2)"]}
+
+
+@pytest.mark.parametrize(
+    ("dynamics", "options"),
+    [
+        (Underdamped(Quadratic(1e4), 1, 1), {"integrator": "heun"}),
+        (
+            SDE(lambda t, x: 30 * x.flip(-1) * torch.tensor([1, -1]) - x, 1),
+            {"integrator": "tamed", "dimension": 2},
+        ),
+        (langevin(Potential(lambda x: 500 * x), space=sf.Box(0, 1)), {"initial": 0.5}),
+        (langevin(Potential(lambda x: -1000 * (-x * x / 2).exp())), {"initial": 0.0}),
+        (SDE(lambda t, x: -(205 if 2 < t < 8 else 1) * x, 1), {}),
+        (
+            langevin(Potential(lambda x: x**4)),
+            {"integrator": "mala", "initial": sf.laws.Normal(0, 10), "dt": 0.05},
+        ),
+    ],
+)
+def test_hidden_instability_is_found(dynamics, options):
+    with pytest.raises(sf.RunError, match="use dt = "):
+        final(dynamics, particles=200, steps=1000, **options)
+
+
+@pytest.mark.parametrize(
+    "dynamics",
+    [
+        langevin(MMD(sf.kernels.Energy(), [-1, 1]), 0),
+        SDE(lambda t, x: -x.sign(), 0),
+        SDE(lambda t, x: -x * [1, 2][int(t)], 0),
+    ],
+)
+def test_resting_on_a_kink_or_ending_with_a_table_is_no_fault(dynamics):
+    assert final(dynamics, 0.0, particles=20, steps=200).points.abs().max() <= 1
+
+
+def test_periodic_forcing_is_not_aliased_on_the_grid():
+    forced = SDE(lambda t, x: -x + 3 * math.cos(2 * math.pi * t), 1)
+    (law,) = sf.density.evolve(
+        forced, sf.density.Grid([(-6, 8)], 100), sf.laws.Normal(), [32], tolerance=3e-3
+    )
+    assert law.mean() == pytest.approx(3 / (1 + 4 * math.pi**2), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("dynamics", "bounds"),
+    [
+        (SDE(lambda t, x: -4 * x * (x * x - 1) - 0.1, 0.2), (0.3, 2)),
+        (langevin(Potential(lambda x: 1.6 * (x * x / 2.2).log1p())), (-100, 100)),
+    ],
+)
+def test_a_well_or_a_heavy_tail_beyond_the_grid_is_found(dynamics, bounds):
+    with pytest.raises(sf.InputError, match="cuts off"):
+        sf.density.stationary(dynamics, sf.density.Grid([bounds], 1000))
+
+
+def test_information_from_a_density_and_from_rough_weights():
+    law = sf.density.stationary(harmonic(), sf.density.Grid([(-6, 6)] * 2, 50))
+    weighted = sf.Measure(law.sample(4000), sf.laws.Uniform().sample(4000, 1)[:, 0] ** 4)
+    for given, tolerance in ((law, 1e-4), (weighted, 0.07)):
+        assert sf.distances.entropy(given) == pytest.approx(
+            1 + math.log(2 * math.pi), abs=tolerance
+        )
+        assert sf.distances.kl(given, sf.laws.Normal(0.5)) == pytest.approx(0.25, abs=tolerance)
+
+
+def test_a_gap_in_the_targets_support_is_resolved():
+    parts = torch.distributions.Normal(torch.tensor([-5.0, 5.0]), 0.5)
+    mixture = torch.distributions.MixtureSameFamily(
+        torch.distributions.Categorical(torch.tensor([0.25, 0.75])), parts
+    )
+    x = sf.as_law(mixture).quantile((torch.arange(4000).double() + 0.5) / 4000)
+    assert sf.distances.wasserstein(x, mixture) < 0.007
+
+
+def test_a_potential_that_sums_over_the_particles_is_refused():
+    with pytest.raises(sf.InputError, match="other points"):
+        final(langevin(Potential(lambda x: (x**2).sum(-1) + (x**4).sum())))
+
+
+def test_a_sweep_may_change_a_shared_object():
+    shared = {}
+
+    def build(rate):
+        shared["rate"] = rate
+        return experiment(SDE(lambda t, x: -shared["rate"] * x, 0), 1.0, dt=0.1, steps=1)
+
+    close(sf.sweep(build, rate=[1, 2]).final.points.flatten(), [0.9, 0.8])
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    experiment().run(checkpoint="~/a.nc").save("~/b.nc")
+    identical(sf.load("~/a.nc"), sf.load(tmp_path / "b.nc"))
+
+
+def test_gradients_reach_a_target_on_a_torus_and_survive_zero_temperature():
+    def loss(atoms, heat):
+        dynamics = langevin(
+            MMD(sf.kernels.Gaussian(), atoms), sf.schedules.Cosine(heat, 0.02), space=sf.Torus()
+        )
+        return experiment(dynamics, [1.5, 2], steps=4).run(differentiable=True).final.points
+
+    inputs = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in ([1.0, 3.0], 0.5)]
+    assert torch.autograd.gradcheck(loss, inputs, fast_mode=True)
+
+
+def test_a_checkpoint_notices_a_metric_that_differs_only_later(tmp_path):
+    def run(rate):
+        return experiment(metrics={"m": lambda s: rate * s.time}).run(
+            checkpoint=tmp_path / "run.nc"
+        )
+
+    run(1)
+    with pytest.raises(sf.InputError, match="metric 'm'"):
+        run(2)

@@ -74,6 +74,12 @@ def _power(a: Node, exponent: float) -> Node:
     return half * half * a if exponent % 2 else half * half
 
 
+def _add(a: Node, b: Node) -> Node:
+    if {a.op, b.op} <= {m.LESS, m.LESS_EQUAL}:
+        raise Unsupported  # torch adds two masks as "or"
+    return a + b
+
+
 def _larger(a: Node, b: Node) -> Node:
     """A tie shares the derivative, as in torch."""
     return a.apply(m.LESS, b).apply(m.WHERE, b, b.apply(m.LESS, a).apply(m.WHERE, a, (a + b) * 0.5))
@@ -108,7 +114,7 @@ def _instruction(op: int) -> Callable[..., Node]:
 
 
 ELEMENTWISE: dict[str, Callable[..., Node]] = {
-    "add": operator.add,
+    "add": _add,
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
