@@ -1,8 +1,6 @@
 site_name: stochflow
-theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
+theme: { name: readthedocs, highlightjs: false }
+extra_css: [style.css]
 plugins:
   - search
   - mkdocstrings:
@@ -17,7 +15,7 @@ plugins:
             members_order: source
             merge_init_into_class: true
             filters: ["!^_"]
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences, tables, { toc: { permalink: true, toc_depth: 3 } }]
+markdown_extensions: [{ pymdownx.highlight: { noclasses: true, pygments_style: friendly } }, pymdownx.superfences, tables, { toc: { permalink: true, toc_depth: 3 } }]
 validation: { anchors: warn, omitted_files: warn }
 nav:
   - index.md

@@ -1,4 +1,4 @@
-"""Where a command's results go: a table on standard output, and files in a folder."""
+"""Where a command's files and remarks go."""
 
 import sys
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from pathlib import Path
 
 from stochflow.errors import InputError
 from stochflow.files import require_writable, unused
-from stochflow.tables import table as table
 
 
 def output_folder(out: Path | None, source: str, files: Sequence[str]) -> Path:

@@ -43,9 +43,9 @@ def run(
     An interrupted run goes on when the command is repeated with the same --out.
     """
     from stochflow.cli.study import Study
-    from stochflow.experiment.checkpoints import Terminable
     from stochflow.experiment.stacking import grid
     from stochflow.experiment.sweeps import labelled_axes, sweep_axes
+    from stochflow.experiment.termination import Terminable
 
     study = Study(source, overrides or [])
     axes = labelled_axes(study.axes)

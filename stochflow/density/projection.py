@@ -11,8 +11,8 @@ from stochflow.density.grid import Grid
 from stochflow.density.law import Density
 from stochflow.errors import InputError
 from stochflow.laws import Atoms, Law, Measure, Space, as_law
+from stochflow.laws.adoption import adopt
 from stochflow.laws.convert import LawLike
-from stochflow.laws.wrapped import adopt
 
 LOST_MASS = 1e-4
 """The most mass that a grid may cut off."""

@@ -8,8 +8,8 @@ from stochflow.kernels import Kernel
 from stochflow.kernels.base import signed_difference
 from stochflow.kernels.stein import Stein
 from stochflow.laws import Box, Measure, as_law
+from stochflow.laws.adoption import adopt, require_positive_density
 from stochflow.laws.convert import LawLike, as_measure
-from stochflow.laws.wrapped import adopt, require_positive_density
 from stochflow.numerics.inputs import of_type
 
 

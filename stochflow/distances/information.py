@@ -8,14 +8,12 @@ import torch
 from torch import Tensor
 
 from stochflow.distances import line
+from stochflow.distances.neighbours import RESOLUTION, mean_log_density, support
 from stochflow.distances.pairs import each_replica, pair
 from stochflow.errors import InputError
 from stochflow.laws import Atoms, Law, Measure
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.numerics.compiled import array, serial
-
-_NEIGHBOURS = 4
-_RESOLUTION = 1e-12  # an atom counts as this wide, relative to its size: large, but finite
 
 
 def kl(mu: LawLike, nu: LawLike) -> Tensor:
@@ -27,7 +25,7 @@ def kl(mu: LawLike, nu: LawLike) -> Tensor:
     own = _own_density(mu)
     mu, nu = pair(mu, nu, symmetric=False)
     if own is not None and not isinstance(nu, Measure):
-        x, w = _support(mu)
+        x, w = support(mu)
         return (own - torch.from_numpy(w) @ _log_density(nu, x)).clamp(min=0)
     _refuse_gradients(mu, "KL")
     return each_replica(_binned if mu.dimension == 1 else _by_neighbours, mu, nu)
@@ -39,7 +37,7 @@ def entropy(mu: LawLike) -> Tensor:
         return -own
     mu = as_measure(mu, "mu")
     _refuse_gradients(mu, "the entropy")
-    return each_replica(lambda m: -_mean_log_density(m, m), mu)
+    return each_replica(lambda m: -mean_log_density(m, m), mu)
 
 
 def _own_density(given: LawLike) -> Tensor | None:
@@ -104,7 +102,7 @@ def _binned(mu: Measure, nu: Measure | Law) -> float:
     if math.isnan(value):
         # Far in a tail, or for a single atom, the density resolves what the cdf cannot.
         p, q, ends = _masses(below), _masses(their_below), np.r_[x[0], edges, x[-1]]
-        widths = np.maximum(np.diff(ends), _RESOLUTION * (abs(x).max() or 1))
+        widths = np.maximum(np.diff(ends), RESOLUTION * (abs(x).max() or 1))
         nodes = ends[:-1, None] + np.diff(ends)[:, None] * (np.arange(8) + 0.5) / 8
         logs = _log_density(nu, nodes[..., None]).logsumexp(-1).numpy() + np.log(widths / 8)
         logs = np.where((q > 1e-11) & (len(q) > 1), np.log(q.clip(1e-300)), logs)
@@ -146,37 +144,8 @@ def _log_density(nu: Law, x: np.ndarray) -> Tensor:
 
 def _by_neighbours(mu: Measure, nu: Measure | Law) -> float:
     if isinstance(nu, Measure):
-        cross = _mean_log_density(nu, mu)
+        cross = mean_log_density(nu, mu)
     else:
-        x, w = _support(mu)
+        x, w = support(mu)
         cross = float(w @ _log_density(nu, x).numpy())
-    return max(_mean_log_density(mu, mu) - cross, 0.0)
-
-
-def _support(mu: Measure) -> tuple[np.ndarray, np.ndarray]:
-    x, w = array(mu.points, mu.size, -1), array(mu.weights, -1)
-    return x[w > 0], w[w > 0]
-
-
-def _mean_log_density(source: Measure, at: Measure) -> float:
-    """The mean over `at` of the log density of `source`, from the ball that holds k neighbours."""
-    from scipy.spatial import KDTree
-    from scipy.special import digamma
-
-    (y, v), (x, w), own, period = _support(source), _support(at), int(source is at), at.space.period
-    # Unequal weights make the mass of a small ball noisy, and its logarithm biased.
-    wanted = min(_NEIGHBOURS + round(25 * (len(v) * (v @ v) - 1)), 128)
-    d, k = x.shape[1], min(wanted, len(y) - own)
-    # One scale for each coordinate, or the balls would not fit a stretched cloud.
-    spread = np.sqrt(w @ (x - w @ x) ** 2)
-    scale = np.ones(d) if period or not spread.all() else spread
-    floor = _RESOLUTION * (abs(x / scale).max() or 1)
-    if k == 0:
-        return -d * math.log(floor)
-    tree = KDTree((y % period if period else y) / scale, boxsize=period)
-    radii, found = tree.query(
-        x / scale, range(1 + own, k + 1 + own), workers=torch.get_num_threads()
-    )
-    ball = d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1) + np.log(scale).sum()
-    mass = np.log(v[found].mean(1) * len(y)) + digamma(k) - digamma(len(y) + 1 - own)
-    return float(w @ (mass - ball - d * np.log(np.maximum(radii[:, -1], floor))))
+    return max(mean_log_density(mu, mu) - cross, 0.0)

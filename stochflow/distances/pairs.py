@@ -8,9 +8,9 @@ from torch import Tensor
 
 from stochflow.errors import InputError
 from stochflow.laws import Atoms, Euclidean, Law, Measure, as_law
+from stochflow.laws.adoption import adopt
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.laws.measure import joint_batch
-from stochflow.laws.wrapped import adopt
 
 
 def pair(mu: LawLike, nu: LawLike, *, symmetric: bool = True) -> tuple[Measure, Measure | Law]:

@@ -13,9 +13,9 @@ from stochflow.errors import InputError, positive
 from stochflow.functionals import Functional
 from stochflow.functionals.replay import replayed_gradient
 from stochflow.laws import Euclidean, Law, Measure, Space, as_law
+from stochflow.laws.adoption import adopt, require_positive_density
 from stochflow.laws.convert import LawLike
 from stochflow.laws.spaces import PhaseSpace
-from stochflow.laws.wrapped import adopt, require_positive_density
 from stochflow.numerics.autodiff import root
 from stochflow.numerics.compiled import room
 from stochflow.numerics.inputs import Number, of_type, parameter

@@ -10,7 +10,7 @@ from stochflow.experiment.provenance import describe, versions
 from stochflow.experiment.result import Result, Variable
 from stochflow.functionals import KSD, MMD, Scaled, Sum
 from stochflow.laws import Atoms, Law, Measure
-from stochflow.laws.wrapped import adopt
+from stochflow.laws.adoption import adopt
 from stochflow.metrics import Distance, Metric, Particles, Snapshot
 from stochflow.numerics.noise import Noise
 

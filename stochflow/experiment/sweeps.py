@@ -1,21 +1,15 @@
 """One experiment for every combination of some parameters, here or on workers."""
 
-import concurrent.futures as futures
-import contextlib
 import hashlib
 import math
 import numbers
-import os
 import secrets
-import socket
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import cloudpickle
 import numpy as np
-import threadpoolctl
 import torch
 
 from stochflow.errors import InputError, RunError, whole
@@ -24,6 +18,7 @@ from stochflow.experiment.records import valid_name
 from stochflow.experiment.result import Result, load
 from stochflow.experiment.run import progress_bar
 from stochflow.experiment.stacking import grid, join_replicas, label_of, stack
+from stochflow.experiment.workers import Task, execute, message
 from stochflow.files import PathLike, require_writable
 from stochflow.numerics.inputs import of_type
 
@@ -32,13 +27,6 @@ MAX_POINTS = 100_000
 
 class SweepWarning(UserWarning):
     """Some points of a sweep failed. `result.failures` lists them."""
-
-
-class _Task(NamedTuple):
-    point: int
-    experiment: Experiment
-    replicas: range | None
-    checkpoint: Path | None
 
 
 def sweep(
@@ -87,10 +75,10 @@ def sweep_axes(
     if checkpoint is not None:
         require_writable(Path(checkpoint, "point.nc"))
 
-    points, tasks = list(grid(labels)), []
+    points, tasks = list(grid(labels)), list[Task]()
     outcomes: list[list[Result | BaseException]] = [[] for _ in points]
 
-    def planned() -> Iterator[_Task]:
+    def planned() -> Iterator[Task]:
         """Each point is run or sent off before the next is built, as `build` may change shared
         objects.
         """
@@ -113,7 +101,7 @@ def sweep_axes(
         with progress_bar(
             len(points), "run", progress if len(points) > 1 or size else False
         ) as bar:
-            for k, outcome in _execute(planned(), executor, progress):
+            for k, outcome in execute(planned(), executor, progress):
                 finished[k] = outcome
                 bar.update()
     except BaseException as error:
@@ -152,7 +140,7 @@ def _labelled(name: str, given: Any) -> dict[Any, Any]:
 
 def _tasks(
     k: int, point: dict[str, Any], e: Experiment, size: int | None, folder: PathLike | None
-) -> list[_Task]:
+) -> list[Task]:
     parts: list[range | None] = [None]
     if size and e.replicas and size < e.replicas:
         if e.stop:
@@ -173,89 +161,13 @@ def _tasks(
     if e.seed is None and (len(parts) > 1 or folder is None):
         stored = (load(path).seed for path in paths if path and path.exists())
         e = e.replace(seed=next(stored, secrets.randbits(48)))
-    return [_Task(k, e, part, path) for part, path in zip(parts, paths, strict=True)]
-
-
-def _attempt(task: _Task, progress: bool | None = False) -> Result | BaseException:
-    try:
-        return task.experiment.run_replicas(task.replicas, progress, task.checkpoint)
-    except Exception as error:
-        return error
-
-
-@contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpoolctl.threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-def _process() -> tuple[str, int]:
-    return socket.gethostname(), os.getpid()
-
-
-def _work(payload: bytes, sender: tuple[str, int]) -> Result | BaseException:
-    """A task on a worker. An error goes back as text, since not every exception can travel."""
-    with contextlib.nullcontext() if _process() == sender else _one_thread():
-        outcome = _attempt(cloudpickle.loads(payload))
-    if isinstance(outcome, Result):
-        return outcome
-    error = RunError(_message(outcome))
-    error.result = getattr(outcome, "result", None)
-    return error
-
-
-def _execute(
-    tasks: Iterable[_Task], executor: Any, progress: bool | None
-) -> Iterator[tuple[int, Result | BaseException]]:
-    if executor is None:
-        yield from ((k, _attempt(task, progress)) for k, task in enumerate(tasks))
-        return
-    if hasattr(executor, "get_executor"):
-        executor = executor.get_executor(pure=False)
-    of_type("executor", executor, base=futures.Executor)
-    orphans, pending, payloads = [], {}, {}
-    with _one_thread():
-        try:
-            for k, task in enumerate(tasks):
-                try:
-                    payloads[k] = cloudpickle.dumps(task)
-                    pending[executor.submit(_work, payloads[k], _process())] = k
-                except futures.BrokenExecutor:
-                    orphans.append(k)
-                except Exception as error:
-                    yield k, error
-            for future in futures.as_completed(pending):
-                if isinstance(future.exception(), futures.BrokenExecutor):
-                    orphans.append(pending[future])
-                else:
-                    yield pending[future], future.exception() or future.result()
-        finally:
-            for future in pending:
-                future.cancel()
-        # One dead process breaks a whole pool. Alone, each task shows whether it was the cause.
-        for k in sorted(orphans):
-            with futures.ProcessPoolExecutor(1, getattr(executor, "_mp_context", None)) as pool:
-                future = pool.submit(_work, payloads[k], _process())
-                yield k, future.exception() or future.result()
-
-
-def _message(error: BaseException) -> str:
-    return (
-        str(error)
-        if isinstance(error, InputError | RunError)
-        else f"{type(error).__name__}: {error}"
-    )
+    return [Task(k, e, part, path) for part, path in zip(parts, paths, strict=True)]
 
 
 def _gather(
     labels: dict[str, list[Any]],
     outcomes: list[list[Result | BaseException]],
-    tasks: list[_Task],
+    tasks: list[Task],
     finished: dict[int, Result | BaseException],
     interruption: BaseException | None,
 ) -> Result:
@@ -275,4 +187,4 @@ def _one_point(parts: list[Result | BaseException]) -> Result:
         partial = Result({}, {"metrics": []})
     # The particles where a run broke off must not pass for its final ones.
     kept = {name: v for name, v in partial.variables.items() if not name.startswith("final__")}
-    return Result(kept, partial.provenance | {"status": "failed", "error": _message(error)})
+    return Result(kept, partial.provenance | {"status": "failed", "error": message(error)})

@@ -162,7 +162,7 @@ class TwoLayerNetwork(Functional):
     ) -> list[tuple[Tensor, Tensor]]:
         """The examples in blocks, with a column of ones for the bias."""
         z, y = (self.inputs, self.targets) if z is None or y is None else (z, y)
-        rows = max(1, tile_size(x) // math.prod(x.shape[:-1]))
+        rows = max(1, 2 * tile_size(x) // math.prod(x.shape[:-1]))
         z = nn.pad(placed(z, x), (0, 1), value=1.0)
         return list(zip(z.split(rows, -2), placed(y, x).split(rows, -2), strict=True))
 

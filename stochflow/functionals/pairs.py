@@ -9,8 +9,8 @@ from stochflow.errors import InputError
 from stochflow.functionals.base import Functional
 from stochflow.kernels import InverseMultiquadric, Kernel
 from stochflow.laws import Atoms, Law, Measure
+from stochflow.laws.adoption import adopt
 from stochflow.laws.convert import as_measure, law_field
-from stochflow.laws.wrapped import adopt
 from stochflow.numerics.inputs import checked, of_type
 
 

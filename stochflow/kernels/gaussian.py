@@ -13,10 +13,11 @@ from stochflow.kernels.radial import Radial
 from stochflow.kernels.stationary import StationaryKernel
 from stochflow.laws import Space
 from stochflow.numerics import radial
+from stochflow.numerics.fourier import REACH, gaussian_series
 from stochflow.numerics.gridding import MAX_CELLS, ORDER, Lattice, bounds, fft_size, grid_sum
 from stochflow.numerics.inputs import Number, along
 
-_REACH = 8.2  # length scales, beyond which the kernel is below 3e-15
+_PROFILE = radial.Profile(radial.GAUSSIAN)
 
 
 @attrs.frozen(eq=False)
@@ -27,7 +28,7 @@ class Gaussian(Radial):
         return torch.exp(-0.5 * r2)
 
     def _compiled_profile(self) -> tuple[radial.Profile, float]:
-        return radial.Profile(radial.GAUSSIAN), 1.0
+        return _PROFILE, 1.0
 
     def on(self, space: Space, dimension: int = 1) -> Kernel:
         return self if space.period is None else WrappedGaussian(self.lengthscale, space.period)
@@ -35,9 +36,15 @@ class Gaussian(Radial):
     def _gridded(
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
-        if y.shape[1] * x.shape[1] < 250_000:
+        lengths, pairs = self._lengths(x.shape[-1]), y.shape[1] * x.shape[1]
+        if len(lengths) == 1 and 2000 < pairs < 1e6:
+            out, done = gaussian_series(y[..., 0], w, x[..., 0], lengths[0], gradient)
+            if not done.all():
+                rest = (y[~done], w[~done], x[~done], 1 / lengths, _PROFILE, gradient)
+                out[~done] = radial.radial_sum(*rest)[..., 0]
+            return out
+        if pairs < 250_000:
             return None
-        lengths = self._lengths(x.shape[-1])
         sums = [_local_sum(*replica, lengths, gradient) for replica in zip(y, w, x, strict=True)]
         return sums[0] if len(sums) == 1 else np.stack(sums)
 
@@ -54,7 +61,7 @@ def _local_sum(
     if d <= 3 and math.prod((lattice := _lattice(spans, lengths)).shape) <= MAX_CELLS:
         by_grid = lattice.nanoseconds(n + m)
     wasteful = min(by_pairs, by_grid) > 1e6 + (n + m) * 2 * ORDER ** min(d, 3)
-    if wasteful and spans.max() > 4 * _REACH:
+    if wasteful and spans.max() > 4 * REACH:
         axis, out = spans.argmax(), np.zeros((m, d if gradient else 1))
         # Cutting next to the bulk sheds all the outliers on one side at once.
         bulk = np.quantile(x[:: 1 + m // 1000, axis], [0.02, 0.98])
@@ -63,16 +70,14 @@ def _local_sum(
         for side in (right, ~right):
             if len(targets := x[side]):
                 low, high = (
-                    bounds(targets, targets)[:, axis] + np.array([-_REACH, _REACH]) * lengths[axis]
+                    bounds(targets, targets)[:, axis] + np.array([-REACH, REACH]) * lengths[axis]
                 )
                 if (near := (low <= y[:, axis]) & (y[:, axis] <= high)).any():
                     out[side] = _local_sum(y[near], w[near], targets, lengths, gradient)
         return out
     if by_grid < by_pairs:
         return grid_sum(y, w, x, box, lattice, _transfer(lattice, tuple(lengths)), gradient)
-    return radial.radial_sum(
-        y[None], w[None], x[None], 1 / lengths, radial.Profile(radial.GAUSSIAN), gradient
-    )[0]
+    return radial.radial_sum(y[None], w[None], x[None], 1 / lengths, _PROFILE, gradient)[0]
 
 
 def _lattice(spans: np.ndarray, lengths: np.ndarray) -> Lattice:
@@ -81,7 +86,7 @@ def _lattice(spans: np.ndarray, lengths: np.ndarray) -> Lattice:
     fineness = (
         math.ceil(2 * (8 if len(spans) == 1 else 4.5) * min(1, max(spans) / 2) ** (-1 / 9)) / 2
     )
-    shape = [fft_size(max(span + _REACH, 2 * _REACH) * fineness + ORDER + 2) for span in spans]
+    shape = [fft_size(max(span + REACH, 2 * REACH) * fineness + ORDER + 2) for span in spans]
     return Lattice(tuple(shape), tuple(lengths / fineness))
 
 
@@ -102,7 +107,7 @@ class WrappedGaussian(StationaryKernel):
     def profile(self, difference: Tensor) -> Tensor:
         length = along("lengthscale", self.lengthscale, difference)
         longest = length.max().item() if isinstance(length, Tensor) else length
-        turns = math.ceil(_REACH * longest / self.period - 0.5)
+        turns = math.ceil(REACH * longest / self.period - 0.5)
         nearest = difference - self.period * torch.round(difference / self.period)
         images = ((nearest + k * self.period) / length for k in range(-turns, turns + 1))
         factors: Tensor = sum(torch.exp(-0.5 * z * z) for z in images)  # type: ignore[assignment]

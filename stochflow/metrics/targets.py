@@ -12,8 +12,8 @@ from stochflow.dynamics.gaussian import ornstein_uhlenbeck
 from stochflow.errors import InputError, positive, whole
 from stochflow.kernels import InverseMultiquadric, Kernel
 from stochflow.laws import Law, Measure, as_law
+from stochflow.laws.adoption import adopt
 from stochflow.laws.convert import LawLike
-from stochflow.laws.wrapped import adopt
 from stochflow.metrics.base import Metric, Snapshot
 from stochflow.numerics.autodiff import safe_sqrt
 from stochflow.numerics.inputs import checked, of_type

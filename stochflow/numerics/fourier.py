@@ -1,4 +1,4 @@
-"""Σ_j w_j Σ_k c_k cos k(x − y_j) on the line, in time linear in the points."""
+"""Sums of trigonometric series over pairs on the line, in time linear in the points."""
 
 import math
 
@@ -6,7 +6,10 @@ import numba
 import numpy as np
 
 from stochflow.numerics.compiled import Loop, reduction, serial, share
-from stochflow.numerics.elementary import unit_circle
+from stochflow.numerics.elementary import decay, unit_circle
+
+REACH = 8.2
+"""Beyond this many length scales, a Gaussian is below 3e-15. So is its spectrum."""
 
 _TILE, _CHUNK = 256, 4096
 
@@ -19,12 +22,28 @@ def cosine_sum(
     period: float,
     gradient: bool,
 ) -> np.ndarray:
-    """The sum, or its derivative in x. `y` and `w` are `[R, N]`; `x` and the result `[R, M]`."""
+    """Σ_j w_j Σ_k c_k cos k(x − y_j), or its derivative in x.
+
+    `y` and `w` are `[R, N]`; `x` and the result `[R, M]`.
+    """
     out = np.empty_like(x)
     moments = np.zeros((len(y), -(-y.shape[1] // _CHUNK), len(coefficients)), np.complex128)
     cost = (y.size + x.size) * (0.5 + 0.1 * len(coefficients))
     _cosine_sum(cost, y, w, x, coefficients, 1 / period, gradient, moments, out)
     return out
+
+
+def gaussian_series(
+    y: np.ndarray, w: np.ndarray, x: np.ndarray, length: float, gradient: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Gaussian's sum as a Fourier series, with the shapes of `cosine_sum`.
+
+    Each replica gets a period just wider than its cloud. Those for which all pairs would cost
+    less are left out, and are `False` in the second array.
+    """
+    out, done = np.empty_like(x), np.zeros(len(x), np.bool_)
+    _gaussian_series(5 * (y.size + x.size), y, w, x, length, gradient, out, done)
+    return out, done
 
 
 @reduction
@@ -130,3 +149,62 @@ def _cosine_sum(
     for thread in numba.prange(threads):
         first, last = share(len(x) * -(-x.shape[1] // _TILE), thread, threads)
         _synthesise(x, coefficients, frequency, gradient, moments, out, first, last)
+
+
+@serial
+def _one_series(
+    y: np.ndarray, w: np.ndarray, x: np.ndarray, length: float, gradient: bool, out: np.ndarray
+) -> bool:
+    low, high, total = y[0], y[0], 0.0
+    for points in (y, x):
+        for z in points:
+            low, high, total = min(low, z), max(high, z), total + z
+    period = high - low + REACH * length
+    terms = REACH * period / (2 * math.pi * length) + 2
+    if not (terms * (len(y) + len(x)) < 1.5 * len(y) * len(x) and math.isfinite(total)):
+        return False
+    # Whole vectors of centred points, padded with weightless ones.
+    tile, work = np.zeros((3, _TILE)), np.empty((4, _TILE + 8))
+    series = np.zeros(int(terms), np.complex128)
+    for start in range(0, len(y), _TILE):
+        count = min(_TILE, len(y) - start)
+        full = -(-count // 32) * 32
+        for j in range(full):
+            tile[0, j], tile[1, j] = (y[start + j] - low, w[start + j]) if j < count else (0.0, 0.0)
+        _add_moments(tile[0, :full], tile[1, :full], 1 / period, work, series)
+    for k in range(len(series)):
+        omega = 2 * math.pi * k / period
+        height = (
+            (2 if k else 1)
+            * math.sqrt(2 * math.pi)
+            * length
+            / period
+            * decay(0.5 * (omega * length) ** 2)
+        )
+        series[k] *= height * (1j * omega if gradient else 1)
+    for start in range(0, len(x), _TILE):
+        count = min(_TILE, len(x) - start)
+        full = -(-count // 32) * 32
+        for i in range(count):
+            tile[0, i] = x[start + i] - low
+        _evaluate(tile[0, :full], series, 1 / period, work, tile[2, :full])
+        for i in range(count):
+            out[start + i] = tile[2, i]
+    return True
+
+
+@Loop
+def _gaussian_series(
+    threads: int,
+    y: np.ndarray,
+    w: np.ndarray,
+    x: np.ndarray,
+    length: float,
+    gradient: bool,
+    out: np.ndarray,
+    done: np.ndarray,
+) -> None:
+    for thread in numba.prange(threads):
+        first, last = share(len(x), thread, threads)
+        for r in range(first, last):
+            done[r] = _one_series(y[r], w[r], x[r], length, gradient, out[r])

@@ -134,6 +134,16 @@ def test_sums_in_high_dimension(kernel, outlier):
         matches_pairs(kernel, mu, x, rows=1300)
 
 
+@given(seeds, st.integers(50, 900), st.floats(-5, 3))
+def test_the_gaussians_series_serves_each_replica_alone(seed, n, spread):
+    mu = cloud(seed, n, batch=(3,), weighted=True)
+    mu = mu.moved(1e3 + mu.points * torch.tensor([1, 10**spread, 30])[:, None, None])
+    for r in range(3):
+        matches_pairs(k.Gaussian(0.5), mu[r], mu[r].points, 1e-9)
+    together = k.Gaussian().convolve_gradient(mu, mu.points)
+    assert torch.equal(together[0], k.Gaussian().convolve_gradient(mu[0], mu[0].points))
+
+
 def test_a_kink_keeps_a_kernel_off_the_grid():
     class Tent(sf.StationaryKernel):
         def profile(self, difference):

@@ -6,7 +6,7 @@ from scipy import stats
 from torch import distributions as td
 
 import stochflow as sf
-from stochflow.laws.wrapped import adopt
+from stochflow.laws.adoption import adopt
 from tests.support import close, final, harmonic, within_errors
 
 MIXTURE = td.MixtureSameFamily(
