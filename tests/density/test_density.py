@@ -11,6 +11,7 @@ from stochflow.density.scheme import Scheme
 from stochflow.dynamics import SDE, McKeanVlasov, Underdamped
 from stochflow.functionals import Potential, Quadratic
 from stochflow.numerics.markov import propagate
+from stochflow_rbm import RBM
 from tests.support import close, desai_zwanzig, final, harmonic, kuramoto, langevin, within_errors
 
 LINE, CIRCLE, PLANE = Grid([(-3, 3)], 200), Grid([(0, 2 * math.pi)], 128), Grid([(-4, 4)] * 2, 48)
@@ -76,6 +77,7 @@ def test_metastability_is_not_taken_for_equilibrium():
         (lambda: evolve(SDE(0, 1), LINE, 0.0, [5]), "grid cuts off"),
         (lambda: evolve(harmonic(), LINE, stats.norm(0, 3), [1]), "initial mass"),
         (lambda: stationary(SDE(lambda t, x: -x, [[1, 0], [1, 1]], "matrix"), PLANE), "correlated"),
+        (lambda: stationary(RBM([-1, 0], np.eye(2), [[1, 0], [-1, 1]]), PLANE), "Orthant"),
         (lambda: evolve(Underdamped(Quadratic(), 1, 0.1), LINE, 0.0, [1]), "velocities"),
         (lambda: stationary(langevin(Quadratic(), sf.schedules.Power()), LINE), "changes in time"),
         (lambda: stationary(harmonic(1, 0), LINE), "needs noise"),
