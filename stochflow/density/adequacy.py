@@ -18,9 +18,8 @@ def cut_off(scheme: Scheme, axis: int, side: int, when: str) -> InputError:
     """The error for mass beyond one end of the grid."""
     return InputError(
         f"the grid cuts off mass beyond {scheme.grid.bounds[axis][side]:g} in coordinate "
-        f"{axis}{when}; widen "
-        "its bounds. If nothing confines the particles, add a prior or a Quadratic term, or "
-        "use a Box"
+        f"{axis}{when}; widen its bounds. If nothing confines the particles, add a prior or a "
+        "Quadratic term, or use a Box"
     )
 
 

@@ -32,9 +32,8 @@ def project(initial: LawLike, grid: Grid, space: Space) -> np.ndarray:
         )
     if not masses.sum() > 1 - LOST_MASS:
         raise InputError(
-            f"the grid {grid.bounds} holds only {masses.sum():.6g} of the initial mass; widen "
-            "the grid, "
-            "or refine it if the law is narrow"
+            f"the grid {grid.bounds} holds only {masses.sum():.6g} of the initial mass; widen the "
+            "grid, or refine it if the law is narrow"
         )
     return masses.ravel() / masses.sum()
 

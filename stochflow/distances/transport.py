@@ -146,8 +146,7 @@ def ground_cost(mu: Measure, nu: Measure, p: float) -> Tensor:
     if mu.size * nu.size > MAX_PAIRS:
         raise InputError(
             f"transport between {mu.size} and {nu.size} points is over the limit of "
-            f"{MAX_PAIRS:.0e} "
-            "pairs; use sliced_wasserstein, or fewer points"
+            f"{MAX_PAIRS:.0e} pairs; use sliced_wasserstein, or fewer points"
         )
     x, y = mu.points.double(), nu.points.to(mu.points.device).double()
     if mu.space.period is None and not (x.requires_grad or y.requires_grad):

@@ -219,10 +219,9 @@ class Experiment:
     def __repr__(self) -> str:
         replicas = f"{self.replicas} replicas of " if self.replicas else ""
         return (
-            f"Experiment({replicas}{self.particles} particles, d={self.dimension}, "
-            f"{self.steps} steps of {self.dt:g}\n"
-            f"  dynamics: {self.dynamics!r:.300}\n  integrator: {self.integrator!r}\n"
-            f"  metrics: {', '.join(self.metrics) or 'none'})"
+            f"Experiment({replicas}{self.particles} particles, d={self.dimension}, {self.steps} "
+            f"steps of {self.dt:g}\n  dynamics: {self.dynamics!r:.300}\n  integrator: "
+            f"{self.integrator!r}\n  metrics: {', '.join(self.metrics) or 'none'})"
         )
 
 

@@ -38,7 +38,7 @@ class Guard:
         self.start = None
         fault = thrown or self._unstable(state, used) or self._rounded_away(state, used)
         self.strikes = self.strikes + 1 if fault else 0
-        if thrown or (fault and (self.strikes == _STRIKES or step == self.steps)):
+        if thrown or (fault and (self.strikes >= _STRIKES or step == self.steps)):
             raise RunError(f"at step {step} (t = {t:g}), {fault}")
         every = min(max(self.steps // 8, 128), _EVERY)
         self.due = min(step + _AGAIN if fault else (step // every + 1) * every, self.steps)
@@ -65,9 +65,8 @@ class Guard:
         if not agree(*(self.dynamics.drift(t, state.measure) for _ in range(2))):
             return None  # differences of a random drift measure nothing
         return (
-            f"dt = {self.dt:g} is too large for {type(self.integrator).__name__} to be stable "
-            "and right; "
-            f"use dt = {safe / 8:.1g} or less. To study the discrete algorithm itself, set "
+            f"dt = {self.dt:g} is too large for {type(self.integrator).__name__} to be stable and "
+            f"right; use dt = {safe / 8:.1g} or less. To study the discrete algorithm itself, set "
             "check_step=False"
         )
 

@@ -16,7 +16,7 @@ from stochflow.laws import Measure
 from stochflow.numerics.inputs import all_finite
 from stochflow.numerics.noise import Noise
 
-WORKING_COPIES = 12
+WORKING_COPIES = 16
 """Arrays of the particles' size that a step and a stability probe may hold at once."""
 
 

@@ -61,9 +61,8 @@ def evaluate(name: str, metric: MetricLike, snapshot: Snapshot) -> Tensor:
         value = torch.tensor(np.asarray(value, float))
     if value.is_complex() or value.shape[: len(batch)] != batch:
         raise InputError(
-            f"the metric {name!r} must return real values with a leading axis {list(batch)} "
-            "for the "
-            f"replicas, got {value.dtype} of shape {list(value.shape)}; reduce over the last "
+            f"the metric {name!r} must return real values with a leading axis {list(batch)} for "
+            f"the replicas, got {value.dtype} of shape {list(value.shape)}; reduce over the last "
             "axes only"
         )
     return value

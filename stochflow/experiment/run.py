@@ -166,8 +166,7 @@ class Run:
             if not all_finite(state.measure.points):
                 raise RunError(
                     f"particles became infinite or NaN at step {step} (t = "
-                    f"{self.experiment.time(step):g}); "
-                    "lower dt or use integrators.Tamed(), and check that the coefficients exist "
-                    "wherever the particles go"
+                    f"{self.experiment.time(step):g}); lower dt or use integrators.Tamed(), and "
+                    "check that the coefficients exist wherever the particles go"
                 )
             self.position = step, state

@@ -48,9 +48,8 @@ def time_average(records: xr.DataArray, burn_in: float | None) -> Average:
     if (moving & (samples < _LEAST_SAMPLES)).any():
         raise InputError(
             f"the records of {records.name!r} from t = {start:g} on are worth only "
-            f"{samples[moving].min():.0f} "
-            "independent samples, too few for an error bar; run longer, raise burn_in, or use "
-            "8 replicas"
+            f"{samples[moving].min():.0f} independent samples, too few for an error bar; run "
+            "longer, raise burn_in, or use 8 replicas"
         )
     return Average(mean, np.sqrt(variance), samples / 4)
 

@@ -151,8 +151,7 @@ class TwoLayerNetwork(Functional):
         if x.shape[-1] != self.dimension:
             raise InputError(
                 f"a neuron of this network has {self.dimension} coordinates, but the particles "
-                "have "
-                f"{x.shape[-1]}; pass dimension=network.dimension to the experiment"
+                f"have {x.shape[-1]}; pass dimension=network.dimension to the experiment"
             )
         k = self.targets.shape[-1]
         return x[..., :k], x[..., k:]

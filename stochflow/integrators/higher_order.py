@@ -42,9 +42,8 @@ class Milstein(Integrator):
         for t in (0.0, 0.618):
             if not agree(_iterated(dynamics, t, mu, a, b), _iterated(dynamics, t, mu, b, a)):
                 raise InputError(
-                    "Milstein needs commutative noise, (σ_j·∇)σ_k = (σ_k·∇)σ_j for all "
-                    "columns, or it "
-                    "falls to Euler's order; use EulerMaruyama() or Heun()"
+                    "Milstein needs commutative noise, (σ_j·∇)σ_k = (σ_k·∇)σ_j for all columns, "
+                    "or it falls to Euler's order; use EulerMaruyama() or Heun()"
                 )
         return State(measure)
 

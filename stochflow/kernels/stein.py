@@ -32,8 +32,7 @@ class Stein(Kernel):
         if (near - centre).abs().max() > 0.5 * (far - centre).abs().max() + 1e-12:
             raise InputError(
                 f"a Stein discrepancy needs a smooth kernel, and {self.kernel!r} has a kink at "
-                "zero; "
-                "use InverseMultiquadric(), Gaussian() or Matern(nu=2.5)"
+                "zero; use InverseMultiquadric(), Gaussian() or Matern(nu=2.5)"
             )
         return self
 

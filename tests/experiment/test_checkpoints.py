@@ -86,6 +86,13 @@ def test_a_damaged_checkpoint_is_refused_and_untouched(path):
         assert path.read_bytes() == damaged
 
 
+def test_a_resume_does_not_get_past_a_refused_step(path):
+    stiff = experiment(sf.dynamics.SDE(lambda t, x: -x * (190 if t < 1 else 1), 1), steps=300)
+    for _ in range(2):
+        with pytest.raises(sf.RunError, match="at step 24"):
+            stiff.run(checkpoint=path)
+
+
 def test_a_plain_result_is_not_overwritten_by_a_checkpoint(path):
     setup().run().save(path)
     with pytest.raises(sf.InputError, match="not a checkpoint"):
