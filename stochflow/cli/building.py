@@ -45,15 +45,12 @@ def _hints(cls: type) -> dict[str, Any]:
 
 
 def _kind(hint: Any) -> str | None:
-    """The kind whose base class appears in an annotation."""
+    """The kind whose base class appears in an annotation. Names are compared, to import none."""
     if isinstance(hint, type) and not typing.get_args(hint):
         names = {f"{base.__module__.partition('.')[0]}:{base.__name__}" for base in hint.__mro__}
         for kind in installed().kinds.values():
             module, _, name = kind.base.partition(":")
-            if (
-                f"{module.partition('.')[0]}:{name}" in names
-                and hint is not collections.abc.Callable
-            ):
+            if kind.name != "command" and f"{module.partition('.')[0]}:{name}" in names:
                 return kind.name
         return None
     return next(filter(None, map(_kind, typing.get_args(hint))), None)

@@ -8,6 +8,7 @@ from stochflow.cli.building import construct
 from stochflow.cli.settings import assign, override, read, spelling
 from stochflow.errors import InputError
 from stochflow.experiment.definition import Experiment
+from stochflow.experiment.stacking import grid
 
 
 class Study:
@@ -35,6 +36,17 @@ class Study:
         if {spelling(key) for key in self.settings} & {"stations", "mu"}:
             raise InputError(f"{source} describes an RBM or a network; use: stochflow rbm {source}")
         self.axes = {key: _labelled(key, values) for key, values in self.swept.items()}
+        self._check_replaced()
+
+    def _check_replaced(self) -> None:
+        """A component that the sweep replaces is never run, but a slip in it is still a slip."""
+        first = next(grid({key: _values(axis) for key, axis in self.axes.items()}))
+        for key in first:
+            table: Any = self.settings
+            for part in key.split("."):
+                table = table.get(part) if isinstance(table, dict) else None
+            if isinstance(table, dict):
+                self.build(**first | {key: table})
 
     def build(self, **point: Any) -> Experiment:
         """The experiment at one point. A `--set` inside a swept table applies to all its values."""
@@ -49,6 +61,10 @@ class Study:
             assign(settings, key, copy.deepcopy(value))
         override(settings, inside)
         return construct(Experiment, settings, "")
+
+
+def _values(axis: dict[Any, Any] | list[Any]) -> Iterable[Any]:
+    return axis.values() if isinstance(axis, dict) else axis
 
 
 def _pop(table: dict[str, Any], name: str, default: Any) -> Any:

@@ -201,6 +201,12 @@ def test_a_mistake_exits_with_2_and_names_the_key(command, tmp_path, arguments, 
     assert not list(tmp_path.glob("results/*"))
 
 
+def test_a_slip_in_a_table_that_the_sweep_replaces_is_named(command, tmp_path):
+    (tmp_path / "b.toml").write_text(FILE.replace("gaussian", "gausian") + SWEEP)
+    status, _, err = command("run", "b.toml")
+    assert status == 2 and "did you mean 'gaussian'" in err
+
+
 def test_plugins_lists_built_ins_and_both_bundled_plugins(command):
     status, out, err = command("plugins")
     assert (status, err) == (0, "")
