@@ -1,9 +1,10 @@
 """How often the error bars of the RBM solvers cover the truth, and how wide they are.
 
-    python -m tests.benchmarks.rbm_calibration calibration|verification CACHE [METHOD]...
+    python -m tests.benchmarks.rbm_calibration calibration|verification|second CACHE [METHOD]...
 
-The factors in the solvers' error bars were chosen on the first set and never on the second. The
-folder CACHE keeps the reference answers between runs.
+The factors in the error bars were chosen on the set `calibration`. Two misses in `verification`
+led to a stricter rule in `tensor`, so only `second` is fresh to it and to `auto`. The folder CACHE
+keeps the reference answers between runs.
 """
 
 import sys
@@ -16,7 +17,7 @@ from stochflow import Estimate
 from stochflow.errors import StochflowError
 from tests.benchmarks.rbm_models import KINDS, Question, answers, generate, reference
 
-SEEDS = {"calibration": range(200), "verification": range(1000, 1200)}
+SEEDS = {"calibration": range(200), "verification": range(1000, 1200), "second": range(2000, 2200)}
 BUDGETS = {"auto": 2.0, "tensor": 1.0, "holomorphic": 0.6, "simulation": 0.3}
 
 
@@ -25,7 +26,7 @@ def cached_reference(seed, cache):
     family, case = generate(seed)
     path = Path(cache) / f"{seed}.npz"
     if not path.exists():
-        questions, truth = reference(family, case)
+        questions, truth = reference(family, case, 1.2 if seed in SEEDS["second"] else 2.5)
         arrays = {kind: [found.value, found.error] for kind, found in truth.items()}
         for n, question in enumerate(questions):
             arrays |= {f"{field}{n}": value for field, value in question._asdict().items()}

@@ -96,7 +96,7 @@ def answers(law, questions):
     }
 
 
-def reference(family, case, seconds=2.5):
+def reference(family, case, seconds):
     """Questions and their answers: exact where known, and otherwise from long runs.
 
     Those are a tensor solution to 1e-5 and, without an exact tail, a simulation. Where the two

@@ -57,7 +57,8 @@ class Auto(Solver):
 
         models = [structure.restricted(rbm, block) for block in blocks]
         work = [model.dimension * (not model.is_product_form) for model in models]
-        laws, supports, best, evidence = [], [], [], {}
+        laws, supports, evidence = [], [], {}
+        best: list[StationaryLaw] = []
         for n, (block, model) in enumerate(zip(blocks, models, strict=True)):
             seconds = 0.8 * (end - time.thread_time()) * work[n] / max(sum(work[n:]), 1)
             found, notes = self._search(model, rtol / 2, max(seconds, 0.01), seed)

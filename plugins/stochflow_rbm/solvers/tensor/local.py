@@ -9,7 +9,7 @@ from stochflow_rbm.solvers.tensor.generator import Block, Generator
 
 ITERATIONS = 30
 
-Term = tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]
+Term = tuple[np.ndarray | None, ...]
 """A Kronecker product of matrices for the three axes of a core. None is the identity."""
 
 
@@ -42,7 +42,7 @@ def improve(generator: Generator, left: Block, j: int, right: Block, x: np.ndarr
     dtype = np.float64 if generator.is_stiff else np.float32
     rates, size, residual = (part.astype(dtype) for part in (rates, size, residual / norm))
     *terms, inverse, vectors = (
-        tuple(matrix if matrix is None else matrix.astype(dtype) for matrix in term)  # type: ignore[misc]
+        tuple(matrix if matrix is None else matrix.astype(dtype) for matrix in term)
         for term in [*terms, (a.inverse, b.inverse, c.inverse), (a.vectors, b.vectors, c.vectors)]
     )
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
 
 LEVELS = 8
-AFRESH, ONWARD = (0.2, 0.35, 0.5, 0.65, 0.8, 1.0, 1.0), (0.9, 1.0)
+AFRESH, ONWARD = [0.2, 0.35, 0.5, 0.65, 0.8, 1.0, 1.0], [0.9, 1.0]
 """The rank of each sweep as a fraction of the level's, from the weight alone or from a fit."""
 
 

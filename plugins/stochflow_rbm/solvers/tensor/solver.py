@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 MAX_DIMENSION = 200
 TRUSTED = 0.1
 """The largest BAR defect at which the error bars were found to hold."""
+ROUGH = 0.01
+"""Above this rtol two fits will do. They can share an error by chance, so bars are wider."""
 
 
 @attrs.frozen(eq=False)
@@ -46,7 +48,8 @@ class Tensor(Solver):
         refinement, law = Refinement(rbm, w, time.thread_time() + budget, seed), None
         for law in laws(refinement):
             if (
-                law.mean().meets(rtol).all()
+                (len(law.companions) > 1 or rtol > ROUGH)
+                and law.mean().meets(rtol).all()
                 and (not refinement.is_line or _far_tail_meets(law, w, rtol))
                 and law.accuracy <= rtol
             ):
@@ -96,8 +99,8 @@ def _law(rbm: "RBM", fits: list[Fit]) -> FittedLaw:
         "tensor",
         evidence,
         companions=[fit.transform for fit in others],
-        spread=[2.4, 0.15][: len(others)],
-        stretch=0.25 * change + 0.003 * best.defect + 1e-10,
+        spread=[2.4, 0.2][: len(others)],
+        stretch=0.25 * change + (0.005 if len(others) > 1 else 0.1) * best.defect + 1e-10,
         tail_error=0.035 * best.defect,
         tail_power=0.6,
     )
