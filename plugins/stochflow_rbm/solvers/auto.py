@@ -97,9 +97,9 @@ class Auto(Solver):
         # Spend the rest on a solver that its share cut short, if that promises a clear gain.
         left, best = end - time.thread_time(), min(run.accuracy for run in runs)
         hope = min(runs, key=lambda run: run.promise(left))
-        if best > rtol and hope.promise(left) < best / 1.5:
+        if best > rtol and left > hope.seconds and hope.promise(left) < best / 1.5:
             again = _run(hope.solver, rbm, rtol, left, seed + 1)
-            runs[runs.index(hope)] = min(again, hope, key=lambda run: run.accuracy)
+            runs[runs.index(hope)] = min(again, hope, key=lambda run: (run.accuracy, not run.law))
 
         runs.sort(key=lambda run: run.accuracy)
         laws = [run.law for run in runs if run.law]
@@ -147,7 +147,9 @@ class Run(NamedTuple):
         """The accuracy to hope for from a new turn, if errors fall as in a simulation."""
         if not self.cut_short:
             return np.inf
-        return self.accuracy * (self.seconds / max(seconds, 1e-9)) ** 0.4
+        # One that ran out of time before it had bounded its errors may do so yet.
+        start = min(self.accuracy, 1.0)
+        return start * (self.seconds / max(seconds, 1e-9)) ** 0.4
 
     def outcome(self, best: StationaryLaw) -> str:
         if self.law is None:
@@ -169,10 +171,10 @@ def _run(solver: Solver, rbm: "RBM", rtol: float, seconds: float, seed: int) -> 
         cut_short, claim = time.thread_time() - began > 0.3 * seconds, law.accuracy
         # A sample meets the BAR only to within its noise, and no fitting can bias it.
         if isinstance(solver, Simulation):
-            return Run(solver, seconds, cut_short, law)
+            return Run(solver, seconds, True, law)
         found = defect(rbm, law.mean().value, law.laplace, law.boundary_laplace)
     except StochflowError as error:
-        return Run(solver, seconds, False, None, str(error))
+        return Run(solver, seconds, time.thread_time() - began > 0.3 * seconds, None, str(error))
     except Exception as error:  # a plugin's fault must not cost the other solvers' answer
         return Run(solver, seconds, False, None, f"{type(error).__name__}: {error}")
     if not found <= CREDIBLE * claim + 1e-8:
