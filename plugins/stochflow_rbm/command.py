@@ -1,21 +1,16 @@
 """`stochflow rbm`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from stochflow.cli.options import Out, Overrides, Source
 from stochflow.cli.settings import read, spelling
 
 
 def rbm(
-    source: Annotated[
-        str, typer.Argument(metavar="FILE|EXAMPLE", help="A TOML file, or an example's name.")
-    ],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable."),
-    ] = None,
+    source: Source,
+    overrides: Overrides = None,
     tails: Annotated[
         list[float] | None,
         typer.Option("--tail", metavar="T", help="The probability of exceeding T. Repeatable."),
@@ -33,10 +28,7 @@ def rbm(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, and write files only with --out.")
     ] = False,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where to write. Default: a new folder in results/."),
-    ] = None,
+    out: Out = None,
 ) -> None:
     """Find the stationary law of a reflected Brownian motion, or of a queueing network.
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from stochflow.cli.options import Out, Overrides, Source
 from stochflow.cli.output import note, output_folder
 from stochflow.errors import InputError, RunError, StochflowError
 from stochflow.files import unused
@@ -22,17 +23,9 @@ CHECKPOINTS = "stochflow-checkpoints"
 
 
 def run(
-    source: Annotated[
-        str, typer.Argument(metavar="FILE|EXAMPLE", help="A TOML file, or an example's name.")
-    ],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable."),
-    ] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where to write. Default: a new folder in results/."),
-    ] = None,
+    source: Source,
+    overrides: Overrides = None,
+    out: Out = None,
     jobs: Annotated[int, typer.Option(min=1, help="Worker processes for a sweep or replicas.")] = 1,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")

@@ -74,20 +74,22 @@ def cosine_pairwise(coefficients, atoms):
 
 
 def cosine_features(coefficients, atoms, recurrence):
+    """All waves are stored once, so that XLA does not compute them again for each use."""
+    k = np.arange(1, len(coefficients))
+
     def waves(x):
         if not recurrence:
-            return [(jnp.cos(k * x), jnp.sin(k * x)) for k in range(1, len(coefficients))]
-        pairs = [(c := jnp.cos(x), s := jnp.sin(x))]
-        for _ in coefficients[2:]:
-            pairs.append((pairs[-1][0] * c - pairs[-1][1] * s, pairs[-1][1] * c + pairs[-1][0] * s))
-        return pairs
+            return jnp.cos(k[:, None] * x), jnp.sin(k[:, None] * x)
+        first = jax.lax.optimization_barrier(jnp.exp(1j * x))
+        powers = jnp.stack([first ** int(n) for n in k])
+        return powers.real, powers.imag
 
     def drift(x):
-        terms = zip(coefficients[1:], waves(x), waves(jnp.asarray(atoms)), strict=True)
-        return sum(
-            k * c * (sin * (cos.mean() - a.mean()) - cos * (sin.mean() - b.mean()))
-            for k, (c, (cos, sin), (a, b)) in enumerate(terms, 1)
-        )
+        (cos, sin), (a, b) = jax.lax.optimization_barrier(waves(x)), waves(jnp.asarray(atoms))
+        heights = k * np.array(coefficients[1:])
+        return (heights * (cos.mean(1) - a.mean(1))) @ sin - (
+            heights * (sin.mean(1) - b.mean(1))
+        ) @ cos
 
     return drift
 
