@@ -65,6 +65,16 @@ def test_desai_zwanzig_particles_order_only_below_the_critical_temperature(tempe
     assert mu.mean() == pytest.approx(mean, abs=0.03 if mean else 0.07)
 
 
+def test_desai_zwanzig_particles_bracket_the_critical_temperature():
+    below, above = (
+        final(desai_zwanzig(0.456947 + shift), 0.5, particles=50_000, dt=0.02, steps=5000)
+        .mean()
+        .abs()
+        for shift in (-0.02, 0.02)
+    )
+    assert below > 0.2 and above < 0.08
+
+
 def test_python_logic_in_a_drift_is_never_frozen():
     dynamics = SDE(lambda t, x: -x if t < 1 else -5 * x, 0)
     assert final(dynamics, 1.0, dt=2e-4, steps=10_000).points.item() == pytest.approx(

@@ -44,6 +44,7 @@ STRONG = [
     ("commuting", COMMUTING, i.Milstein(), i.Heun(), 1),
     ("additive", ADDITIVE, i.EulerMaruyama(), i.SRA1(), 1),
     ("additive", ADDITIVE, i.SRA1(), i.SRA1(), 1.5),
+    ("additive", harmonic(), i.MALA(), i.SRA1(), 1),
 ]
 
 
