@@ -1,7 +1,6 @@
 """What `stochflow rbm` prints and writes for a model given by mu, Sigma and R."""
 
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from stochflow.transforms import Estimate
 from stochflow_rbm import checks
 from stochflow_rbm.laws.base import StationaryLaw
 from stochflow_rbm.model import RBM
+from stochflow_rbm.output import number, plain, shown
 from stochflow_rbm.solvers.base import Solver
 
 MODEL = "mu", "Sigma", "R"
@@ -96,18 +96,17 @@ def _plain(
 ) -> dict[str, Any]:
     """The answers as JSON values. An infinite error becomes null."""
 
-    def number(x: Any) -> Any:
-        return x if isinstance(x, str) or math.isfinite(x) else None
-
     def rows(key: str, at: np.ndarray, found: Estimate) -> list[dict[str, Any]]:
-        columns = zip(at.tolist(), found.value.tolist(), found.error.tolist(), strict=True)
-        return [{key: x, "value": number(v), "error": number(e)} for x, v, e in columns]
+        return [{key: x, **plain(found[n])} for n, x in enumerate(at.tolist())]
 
     means, tails, quantiles = answers
     return {
         "method": law.method,
         "accuracy": number(law.accuracy),
-        "evidence": {key: number(value) for key, value in law.evidence.items()},
+        "evidence": {
+            key: value if isinstance(value, str | int) else number(value)
+            for key, value in law.evidence.items()
+        },
         "means": rows("coordinate", np.arange(law.rbm.dimension), means),
         "tails": rows("t", t, tails),
         "quantiles": rows("q", q, quantiles),
@@ -130,16 +129,11 @@ def _tables(
     paragraphs = [law.summary()]
     for (key, title, at), (found, *others) in zip(titles, zip(*answers, strict=True), strict=True):
         header = [key, title]
-        rows = [[f"{x:.12g}", _shown(found[n])] for n, x in enumerate(at)]
+        rows = [[f"{x:.12g}", shown(found[n], 7)] for n, x in enumerate(at)]
         for other in others:
             header += [laws[1].method, "relative difference"]
             gaps = abs(found.value - other.value) / np.maximum(other.value, 1e-300)
             for n, row in enumerate(rows):
-                row += [_shown(other[n]), f"{gaps[n]:.1e}"]
+                row += [shown(other[n], 7), f"{gaps[n]:.1e}"]
         paragraphs += [table(header, rows)] * bool(rows)
     return "\n\n".join(paragraphs)
-
-
-def _shown(found: Estimate) -> str:
-    """Seven digits for a value that is good to more, and else the value with its error."""
-    return f"{float(found):.7g}" if found.meets(5e-8) else str(found)

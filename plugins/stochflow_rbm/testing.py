@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import erf, erfc
 
 from stochflow.errors import StochflowError
+from stochflow.testing.probing import require
 from stochflow.transforms import Estimate
 from stochflow_rbm.laws.base import StationaryLaw
 from stochflow_rbm.model import RBM
@@ -42,7 +43,7 @@ def check(solver: Solver, *, budget: float = 5) -> None:
             refusals.append(f"{name} ({error})")
             continue
         where = f"{type(solver).__name__} on {name}"
-        _require(isinstance(law, StationaryLaw), f"{where} must return a StationaryLaw")
+        require(isinstance(law, StationaryLaw), f"{where} must return a StationaryLaw")
         answers: dict[str, tuple[Estimate, np.ndarray]] = {
             "mean()": (law.mean(), np.array(mean)),
             "covariance()": (law.covariance(), np.array(covariance)),
@@ -51,20 +52,15 @@ def check(solver: Solver, *, budget: float = 5) -> None:
             "quantile(q)": (law.quantile(1 - tail), _T),
         }
         for call, (found, truth) in answers.items():
-            _require(found.value.shape == truth.shape, f"{where}: {call} needs shape {truth.shape}")
-            _require(found.covers(truth).all(), f"{where}: {call} = {found} misses {truth}")
+            require(found.value.shape == truth.shape, f"{where}: {call} needs shape {truth.shape}")
+            require(found.covers(truth).all(), f"{where}: {call} = {found} misses {truth}")
         origin = np.zeros((3, 1, 2))
         for call, values, truth in (
             ("laplace", law.laplace(origin), np.ones((3, 1))),
             ("boundary_laplace", law.boundary_laplace(origin), origin + rbm.push_rates),
         ):
-            _require(
+            require(
                 values.shape == truth.shape and np.allclose(values, truth, rtol=0.05),
                 f"{where}: {call} at zero must be {truth.tolist()}, got {values.tolist()}",
             )
-    _require(len(refusals) < len(_CASES), f"the solver refuses {' and '.join(refusals)}")
-
-
-def _require(holds: bool | np.bool_, message: str) -> None:
-    if not holds:
-        raise AssertionError(message)
+    require(len(refusals) < len(_CASES), f"the solver refuses {' and '.join(refusals)}")

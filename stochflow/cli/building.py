@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from stochflow.cli.settings import known_keys, spelling
+from stochflow.cli.settings import known_keys, pop_key, spelling
 from stochflow.errors import InputError, StochflowError
 from stochflow.registry import component, components, installed
 
@@ -74,7 +74,7 @@ def build(value: Any, hint: Any, where: str) -> Any:
     if not isinstance(value, dict):
         return value
     table = dict(value)
-    name = table.pop(next((key for key in table if spelling(key) == "type"), ""), None)
+    name = pop_key(table, "type")
     if name is None and kind is None:
         return value
     if name is None:

@@ -84,6 +84,11 @@ def spelling(key: str) -> str:
     return key.strip().lower().replace("-", "_").replace(" ", "_")
 
 
+def pop_key(table: dict[str, Any], name: str, default: Any = None) -> Any:
+    """Take the key `name` out of `table`, however it is spelt."""
+    return table.pop(next((key for key in table if spelling(key) == name), ""), default)
+
+
 def known_keys(table: Any, names: Iterable[str], where: str) -> dict[str, Any]:
     """`table` with its keys spelt as in `names`. Any other key is refused."""
     if not isinstance(table, dict):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from stochflow.cli.building import construct
-from stochflow.cli.settings import assign, override, read, spelling
+from stochflow.cli.settings import assign, override, pop_key, read, spelling
 from stochflow.errors import InputError
 from stochflow.experiment.definition import Experiment
 from stochflow.experiment.stacking import grid
@@ -16,14 +16,14 @@ class Study:
 
     def __init__(self, source: str, overrides: Iterable[str]) -> None:
         self.settings = read(source)
-        self.swept = dict(_flat(_pop(self.settings, "sweep", {}), ""))
+        self.swept = dict(_flat(pop_key(self.settings, "sweep", {}), ""))
         self.overrides: list[str] = []
         for change in overrides:
             key = change.partition("=")[0].strip()
             if spelling(key).partition(".")[0] == "sweep":
                 self.swept = {
                     **self.swept,
-                    **dict(_flat(_pop(override({}, [change]), "sweep", {}), "")),
+                    **dict(_flat(pop_key(override({}, [change]), "sweep", {}), "")),
                 }
                 continue
             # Setting a key, or a table around it, ends the sweep over it.
@@ -67,10 +67,6 @@ def _values(axis: dict[Any, Any] | list[Any]) -> Iterable[Any]:
     return axis.values() if isinstance(axis, dict) else axis
 
 
-def _pop(table: dict[str, Any], name: str, default: Any) -> Any:
-    return table.pop(next((key for key in table if spelling(key) == name), ""), default)
-
-
 def _flat(table: Any, prefix: str) -> Iterator[tuple[str, list[Any]]]:
     """Keys in quotes and plain dotted keys mean the same."""
     if isinstance(table, dict):
@@ -90,9 +86,7 @@ def _labelled(key: str, values: list[Any]) -> dict[Any, Any] | list[Any]:
     if not any(isinstance(value, dict) for value in values):
         return values
     values = copy.deepcopy(values)
-    given = [
-        _pop(value, "label", None) if isinstance(value, dict) else str(value) for value in values
-    ]
+    given = [pop_key(value, "label") if isinstance(value, dict) else str(value) for value in values]
     labels = [
         str(label) if label is not None else _describe(value, values)
         for label, value in zip(given, values, strict=True)

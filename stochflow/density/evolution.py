@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeGuard
 
 import numpy as np
+from scipy import sparse
 
 from stochflow.density.adequacy import require_fine, require_wide
 from stochflow.density.grid import Grid
@@ -57,6 +58,30 @@ def _is_autonomous(dynamics: Dynamics) -> TypeGuard[MeanFieldLangevin]:
     )
 
 
+def _trial(
+    scheme: Scheme, early: sparse.dia_array, masses: np.ndarray, t: float, end: float
+) -> tuple[np.ndarray, float]:
+    """Half a step with the rates at its start, then half with those at its end; and its error.
+
+    Each half is the exact exponential of a generator, so no step is too long to be stable.
+    """
+    span = end - t
+    half = propagate(early, masses, span / 2)
+    rough = propagate(early, half, span / 2)
+
+    def finished_with(time: float, law: np.ndarray) -> np.ndarray:
+        rates = scheme.rates(time, law).generator()
+        return rough if np.array_equal(rates.data, early.data) else propagate(rates, half, span / 2)
+
+    # The rates just before the end, in case a schedule switches exactly there.
+    fine = finished_with(end - 1e-9 * span, rough)
+    error = abs(fine - rough).sum()
+    if not _is_autonomous(scheme.dynamics):
+        # A period that divides the step would not show at its ends.
+        error = max(error, abs(finished_with(t + 0.382 * span, half) - rough).sum())
+    return fine, error
+
+
 def _march(
     scheme: Scheme,
     masses: np.ndarray,
@@ -64,10 +89,7 @@ def _march(
     tolerance: float,
     watch: Callable[..., None],
 ) -> list[Density]:
-    """Half a step with the rates at its start, then half with those at its end.
-
-    Each half is the exact exponential of a generator, so no step is too long to be stable.
-    """
+    """The law at each of the times, by steps that adapt to `tolerance`."""
     dynamics, t, densities = scheme.dynamics, 0.0, []
     steady = _is_autonomous(dynamics) and not dynamics.functional.interacts
     early = scheme.rates(t, masses).generator()
@@ -84,22 +106,7 @@ def _march(
             if steady:
                 masses = propagate(early, masses, span)
             else:
-                half = propagate(early, masses, span / 2)
-                rough = propagate(early, half, span / 2)
-                # The rates just before the end, in case a schedule switches exactly there.
-                late = scheme.rates(end - 1e-9 * span, rough).generator()
-                fine = (
-                    rough
-                    if np.array_equal(late.data, early.data)
-                    else propagate(late, half, span / 2)
-                )
-                error = abs(fine - rough).sum()
-                if not _is_autonomous(
-                    dynamics
-                ):  # a period that divides the step would not show at its ends
-                    between = scheme.rates(t + 0.382 * span, half).generator()
-                    if not np.array_equal(between.data, early.data):
-                        error = max(error, abs(propagate(between, half, span / 2) - rough).sum())
+                fine, error = _trial(scheme, early, masses, t, end)
                 # Near rest, the error must stay below the movement, or the free energy could rise.
                 allowed = min(tolerance, 0.25 * abs(fine - masses).sum() + 1e-10)
                 excess = error / allowed

@@ -95,10 +95,8 @@ class Checkpoint(Terminable):
             if f"the metric {name!r} at the initial points" in self.probes:
                 old = torch.tensor(self.stored[name][1]).select(len(state.measure.batch), -1)
                 new = evaluate(name, metric, run.snapshot(step, state))
-                old_and_new = ({f"the metric {name!r}": sketch(value)} for value in (old, new))
-                self._refuse(
-                    first_mismatch(next(old_and_new), next(old_and_new), run.experiment.dtype)
-                )
+                key, dtype = f"the metric {name!r}", run.experiment.dtype
+                self._refuse(first_mismatch({key: sketch(old)}, {key: sketch(new)}, dtype))
 
     def _refuse(self, reason: str | None) -> None:
         if reason:

@@ -79,9 +79,7 @@ def sweep_axes(
     outcomes: list[list[Result | BaseException]] = [[] for _ in points]
 
     def planned() -> Iterator[Task]:
-        """Each point is run or sent off before the next is built, as `build` may change shared
-        objects.
-        """
+        """One point at a time, since `build` may change objects that the points share."""
         for k, point in enumerate(points):
             try:
                 experiment = build(**{name: axes[name][label] for name, label in point.items()})
@@ -158,7 +156,7 @@ def _tasks(
         None if folder is None else Path(folder, f"{digest}.nc").expanduser().absolute()
         for digest in digests
     ]
-    if e.seed is None and (len(parts) > 1 or folder is None):
+    if e.seed is None and len(parts) > 1:  # the parts of one run share its seed
         stored = (load(path).seed for path in paths if path and path.exists())
         e = e.replace(seed=next(stored, secrets.randbits(48)))
     return [Task(k, e, part, path) for part, path in zip(parts, paths, strict=True)]

@@ -32,7 +32,7 @@ class Functional(Derived):
     def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
         """δF/δμ at the points x, up to a constant: `[..., M, d]` → `[..., M]`."""
         own = x is mu.points and bool(mu.weights.min() > 0)
-        atoms = _with_atoms(mu, mu.moved(1.618 * x[..., :1, :] + 0.618).points if own else x)
+        atoms = _with_atoms(mu, _spare_point(mu) if own else x)
 
         def of_weights(w: Tensor) -> Tensor:
             return self._one_per_replica(Measure.unchecked(atoms.points, w, mu.space))
@@ -60,7 +60,7 @@ class Functional(Derived):
             )
         own = x is None and bool(mu.weights.min() > _lightest(mu))
         x = mu.points if x is None else x
-        atoms = _with_atoms(mu, mu.moved(1.618 * x[..., :1, :] + 0.618).points if own else x)
+        atoms = _with_atoms(mu, _spare_point(mu) if own else x)
         value, slope = autodiff.value_and_gradient(
             lambda z: self._one_per_replica(atoms.with_points(z)), atoms.points
         )
@@ -139,6 +139,11 @@ class Functional(Derived):
 def _lightest(mu: Measure) -> float:
     """The weight of an empty atom. Exactly zero would break a `value` that takes logarithms."""
     return torch.finfo(mu.points.dtype).tiny ** 0.45
+
+
+def _spare_point(mu: Measure) -> Tensor:
+    """Somewhere for one empty atom, when it only has to show that `value` uses the weights."""
+    return mu.space.confine(1.618 * mu.points[..., :1, :] + 0.618)
 
 
 def _with_atoms(mu: Measure, x: Tensor) -> Measure:
