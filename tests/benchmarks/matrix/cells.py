@@ -1,0 +1,62 @@
+"""A cell of the matrix, and how its sides are timed.
+
+A side is a function with no arguments. It sets its work up, and returns `work(count)`, which does
+that work `count` times. Only one side is alive at a time, since the largest need gigabytes.
+"""
+
+import gc
+import itertools
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+INTERFACES = ("built-in", "subclass", "command")
+SIZES = tuple(itertools.product((100, 10**4, 10**6), (1, 2, 10, 100), ("float64", "float32")))
+MOST_PAIR_COORDINATES = 10**10
+
+_SAMPLE, _PATIENCE, _ROUNDS = 0.012, 0.25, 3
+
+
+class Cell(NamedTuple):
+    """`ours` maps some of the `INTERFACES` to sides, and `peers` maps names to sides."""
+
+    ours: dict
+    peers: dict
+
+
+class Row(NamedTuple):
+    """One component. `cell(n, d, dtype)` is a `Cell`, or `None` for a size that is left out."""
+
+    cell: Callable
+    sizes: Iterable = SIZES
+
+
+def repeated(call):
+    """The `work` that makes one call for each count."""
+
+    def work(count):
+        for _ in range(count):
+            call()
+
+    return work
+
+
+def seconds(side):
+    """The best time for one unit of a side's work, after a first call that may compile."""
+    work, count, samples = side(), 1, []
+
+    def sample():
+        began = time.perf_counter()
+        work(count)
+        return time.perf_counter() - began
+
+    sample()
+    while (taken := sample()) < _SAMPLE:
+        count = int(count * min(30, 1.5 * _SAMPLE / taken)) + 1
+    samples.append(taken)
+    while len(samples) < _ROUNDS and sum(samples) < _PATIENCE:
+        samples.append(sample())
+    del work
+    gc.collect(0)
+    time.sleep(0.005)  # lets this side's threads stop spinning
+    return min(samples) / count

@@ -1,0 +1,73 @@
+"""Experiments as sides of a cell: built in Python, or from a file as the command builds them."""
+
+import functools
+import json
+import tempfile
+import types
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import stochflow as sf
+from stochflow.cli.study import Study
+from stochflow.experiment.run import Run
+from stochflow.registry import installed
+
+DT = 0.001
+
+
+@functools.lru_cache(maxsize=1)
+def cloud(n, d, dtype):
+    """Standard normal points, like those that the experiments start from."""
+    return sf.laws.Normal(torch.zeros(d)).sample(n).numpy().astype(dtype, copy=False)
+
+
+def common(n, d, dtype):
+    """The arguments of `Experiment` that all cells share, apart from the initial law."""
+    return {"dt": DT, "steps": 10**9, "particles": n, "dimension": d, "dtype": dtype, "seed": 0}
+
+
+def scripted(dynamics, n, d, dtype, **options):
+    """The experiment that a script builds."""
+    return sf.Experiment(dynamics, sf.laws.Normal(), **common(n, d, dtype), **options)
+
+
+def from_file(dynamics, n, d, dtype, **options):
+    """The experiment that `stochflow run` builds from the same settings, given as tables."""
+    settings = {"dynamics": dynamics, "initial": "normal", **common(n, d, dtype), **options}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "cell.toml")
+        path.write_text("\n".join(f"{key} = {_toml(value)}" for key, value in settings.items()))
+        return Study(str(path), []).build()
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple | np.ndarray):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value)
+
+
+def offer(kind, name, target):
+    """Let files name `module:attribute`, as a user's plugin would."""
+    hook = sf.hookimpl(lambda: [sf.Component(kind, name, target, name)])
+    plugin = types.ModuleType(name)
+    plugin.stochflow_components = hook
+    installed().add(f"{kind}-{name}", plugin)
+
+
+def stepping(experiment):
+    """The `work` that takes steps as the run loop does, always from the start of the run."""
+    with torch.no_grad():
+        run = Run(experiment, 0, None)
+    first = 0
+
+    @torch.no_grad()
+    def work(count):
+        nonlocal first
+        run.advance(run.position[1], first, first + count)
+        first += count  # so that no noise is used twice
+
+    return work
