@@ -9,6 +9,7 @@ from torch import Tensor
 
 from stochflow.errors import InputError
 from stochflow.laws.spaces import Euclidean, Space
+from stochflow.numerics.averages import average, variance
 from stochflow.numerics.inputs import as_tensor, of_type
 
 T = TypeVar("T")
@@ -135,6 +136,8 @@ class Measure:
                 f"expected one value per point, shape {list(weights.shape)}, got "
                 f"{list(values.shape)}; sum over coordinates with .sum(-1), not .sum()"
             )
+        if (fast := average(values, weights, self.equal_weights)) is not None:
+            return fast
         if values.ndim > weights.ndim:
             weights = weights[(..., *[None] * (values.ndim - weights.ndim))]
         return (weights * values).sum(axis)
@@ -150,6 +153,8 @@ class Measure:
     def variance(self) -> Tensor:
         """The variance of each coordinate. On a torus it is 1 − |∫ exp(2πi x / period) dμ|."""
         if self.space.period is None:
+            if (fast := variance(self.points, self.weights, self.equal_weights)) is not None:
+                return fast
             return self.integrate((self.points - self.mean()[..., None, :]).square())
         return (1 - self._resultant(self.space.period).abs()).clamp(min=0)
 
