@@ -11,6 +11,8 @@ from stochflow.transforms.base import Transform
 from stochflow_laplace.auto import Auto
 from stochflow_laplace.sampling import Samples
 
+_BLOCK = 2**15
+
 
 @attrs.frozen(kw_only=True)
 class FixedRule(Inverter):
@@ -33,29 +35,46 @@ class FixedRule(Inverter):
     def invert(
         self, transform: Transform, t: np.ndarray, *, abscissa: float, rtol: float
     ) -> Estimate:
-        nodes = self.nodes() / t[:, None]
+        nodes = self.nodes()
+        first, *others = blocks(t, len(nodes))
         own: list[np.ndarray] = []
 
         def with_own_nodes(s: np.ndarray) -> np.ndarray:
-            """The rule's nodes travel with the first call, so that a smooth f needs only one."""
+            """The first block travels with the first call, so that a small job needs only one."""
             if own:
                 return transform(s)
-            values = transform(np.concatenate([s, nodes.ravel() + abscissa]))
+            values = transform(np.concatenate([s, scaled(nodes, first).ravel() + abscissa]))
             own.append(values[len(s) :])
             return values[: len(s)]
 
         check = Auto(frequency=self.frequency).invert(
             with_own_nodes, t, abscissa=abscissa, rtol=rtol
         )
+        sample = Samples(transform, abscissa, np.iscomplexobj(check.value))
         # A complex f needs F at the conjugates of the nodes too, which takes a call of its own.
-        is_complex = np.iscomplexobj(check.value)
-        sample = Samples(transform if is_complex else lambda _: own[0], abscissa, is_complex)
+        known = sample if sample.is_complex else Samples(lambda _: own[0], abscissa)
         with np.errstate(all="ignore"):
-            values = sample(nodes)
-            advice = "; this method needs it on the left too, unlike 'auto'"
-            sample.require_finite(nodes, values, advice if self.needs_left_half_plane else "")
-            value = self.combine(values) / t
-            return judged(sample.restore(t, value, np.zeros(value.shape)).value, check)
+            parts = [self._apply(known, nodes, first)]
+            parts += [self._apply(sample, nodes, block) for block in others]
+            value = np.concatenate(parts, -1)
+            return judged(known.restore(t, value, np.zeros(value.shape)).value, check)
+
+    def _apply(self, sample: Samples, nodes: np.ndarray, t: np.ndarray) -> np.ndarray:
+        values = sample(s := scaled(nodes, t))
+        advice = "; this method needs it on the left too, unlike 'auto'"
+        sample.require_finite(s, values, advice if self.needs_left_half_plane else "")
+        return self.combine(values) / t
+
+
+def blocks(t: np.ndarray, nodes: int) -> list[np.ndarray]:
+    """The times, in blocks whose values of F stay in the cache."""
+    size = max(_BLOCK // nodes, 1)
+    return [t[start : start + size] for start in range(0, len(t), size)]
+
+
+def scaled(nodes: np.ndarray, t: np.ndarray) -> np.ndarray:
+    """nodes / t as `[T, K]`. NumPy would divide by t as if it were complex, which is slow."""
+    return (np.ascontiguousarray(nodes, complex).view(float) / t[:, None]).view(complex)
 
 
 def judged(value: np.ndarray, check: Estimate) -> Estimate:

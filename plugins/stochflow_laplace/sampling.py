@@ -7,7 +7,6 @@ import numpy as np
 from stochflow.errors import InputError
 from stochflow.transforms import Estimate
 from stochflow.transforms.base import Transform
-from stochflow_laplace.arrays import some
 
 EPS = float(np.finfo(float).eps)
 
@@ -27,7 +26,7 @@ class Samples:
         self.shape: tuple[int, ...] = ()
 
     def __call__(self, s: np.ndarray) -> np.ndarray:
-        points = s.ravel() + self.abscissa
+        points = s.ravel() + self.abscissa if self.abscissa else s.ravel()
         if not self.is_complex:
             return self._flat(points).reshape(-1, *s.shape)
         upper, lower = np.split(_TURN * self._flat(np.concatenate([points, points.conj()])), 2, -1)
@@ -41,9 +40,8 @@ class Samples:
 
     def require_finite(self, s: np.ndarray, values: np.ndarray, advice: str = "") -> None:
         """Refuse values that a result would depend on, if they are NaN or infinite."""
-        bad = ~np.isfinite(values)
-        if some(bad):
-            first = tuple(np.argwhere(bad)[0])
+        if not np.isfinite(values.ravel().view(float)).all():
+            first = tuple(np.argwhere(~np.isfinite(values))[0])
             raise InputError(
                 f"the transform returned {'NaN' if np.isnan(values[first]) else 'infinity'} at "
                 f"s = {s[first[1:]] + self.abscissa:.6g}. It must be finite right of abscissa = "

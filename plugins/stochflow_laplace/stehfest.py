@@ -9,9 +9,10 @@ import numpy as np
 from stochflow.transforms import Estimate, Inverter
 from stochflow.transforms.base import Transform
 from stochflow_laplace.auto import AbscissaError, Auto
-from stochflow_laplace.rule import judged
+from stochflow_laplace.rule import blocks, judged, scaled
 from stochflow_laplace.sampling import Samples
 
+_NODES = math.log(2) * np.arange(1, 17)
 _ORDERS = (8, 7, 6, 5)
 _EARLIER = 2.0 ** (-0.5 * np.arange(61))
 
@@ -29,38 +30,45 @@ class Stehfest(Inverter):
     def invert(
         self, transform: Transform, t: np.ndarray, *, abscissa: float, rtol: float
     ) -> Estimate:
-        auto = Auto(frequency=self.frequency)
-        found = _from_real_axis(Samples(transform, abscissa), t)
-        try:
-            check = auto.invert(transform, t, abscissa=abscissa, rtol=rtol)
-        except AbscissaError:
-            raise
-        except Exception:  # However F declines a complex s.
-            return found
-        return judged(found.value, check)
+        auto, sample = Auto(frequency=self.frequency), Samples(transform, abscissa)
+        with np.errstate(all="ignore"):
+            # Real s comes first, since the first call settles how F is called.
+            value = np.concatenate([_formula(sample, part) for part in blocks(t, len(_NODES))], -1)
+            try:
+                check = auto.invert(transform, t, abscissa=abscissa, rtol=rtol)
+            except AbscissaError:
+                raise
+            except Exception:  # However F declines a complex s.
+                parts = blocks(t, len(_NODES) * len(_EARLIER))
+                error = np.concatenate([_own_error(sample, part) for part in parts], -1)
+                return sample.restore(t, value, error)
+            return judged(sample.restore(t, value, np.zeros(value.shape)).value, check)
 
 
-def _from_real_axis(sample: Samples, t: np.ndarray) -> Estimate:
-    """The formula, with an error from the disagreement of four orders.
+def _formula(sample: Samples, t: np.ndarray) -> np.ndarray:
+    values = sample(nodes := scaled(_NODES, t))
+    sample.require_finite(nodes, values)
+    return (values if values.imag.any() else values.real) @ _weights()[:, 0] / t
+
+
+def _own_error(sample: Samples, t: np.ndarray) -> np.ndarray:
+    """The formula's error, from the disagreement of four orders.
 
     Once f has oscillated, jumped or grown, all orders agree on a wrong value. They disagreed when
     it began, so earlier times count too, back to t / 10⁹.
     """
     times = t[:, None] * _EARLIER
-    nodes = math.log(2) * np.arange(1, 17) / times[..., None] + 0j
-    with np.errstate(all="ignore"):
-        values = sample(nodes)
-        sample.require_finite(nodes[:, 0], values[:, :, 0])
-        values = values if values.imag.any() else values.real
-        orders = values @ _weights() / times[..., None]
-        value = orders[..., 0]
-        noise = 2e-15 * (abs(values) @ abs(_weights()[:, 0])) / times
-        gap = abs(orders - value[..., None]).max(-1)
-        # A power of t has the same relative gap at all times, and no event to remember.
-        event = np.where(gap > 10 * noise + 3e-3 * abs(value), gap, 0).max(-1)
-        error = 2 * gap[..., :3].max(-1) + noise[..., 0] + 30 * event
-        error[event > 0.01 * np.fmax.reduce(abs(value), -1)] = math.inf
-        return sample.restore(t, value[..., 0], error)
+    values = sample(_NODES / times[..., None] + 0j)
+    values = values if values.imag.any() else values.real
+    orders = values @ _weights() / times[..., None]
+    value = orders[..., 0]
+    noise = 2e-15 * (abs(values) @ abs(_weights()[:, 0])) / times
+    gap = abs(orders - value[..., None]).max(-1)
+    # A power of t has the same relative gap at all times, and no event to remember.
+    event = np.where(gap > 10 * noise + 3e-3 * abs(value), gap, 0).max(-1)
+    error = 2 * gap[..., :3].max(-1) + noise[..., 0] + 30 * event
+    error[event > 0.01 * np.fmax.reduce(abs(value), -1)] = math.inf
+    return error
 
 
 @functools.cache

@@ -76,3 +76,17 @@ def test_the_cme_weight_is_a_density_with_mean_one_and_variance_like_order_minus
 def test_an_order_out_of_range_is_refused(rule, terms):
     with pytest.raises(sf.InputError, match="terms must be"):
         rule(terms=terms)
+
+
+@pytest.mark.parametrize("method", ["euler", "dehoog", "talbot", "cme", "stehfest"])
+@pytest.mark.parametrize("rate", [0.5, 0.5 - 0.3j])
+def test_many_times_reach_the_transform_in_blocks(method, rate):
+    sizes, t = [], np.linspace(2, 0.1, 10_001)
+
+    def transform(s):
+        sizes.append(len(s))
+        return np.array([1 / (s + rate), 2 / (s + rate)])
+
+    found, truth = invert(transform, t, method, abscissa=-0.2), np.exp(-rate * t)[:, None] * [1, 2]
+    assert max(sizes) < 10**5
+    assert found.covers(truth).all() and found.meets(1e-3).all()
