@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as nn
@@ -14,9 +15,8 @@ from stochflow.functionals.base import Functional
 from stochflow.kernels.tiles import bounded, tile_size
 from stochflow.laws import Measure
 from stochflow.laws.measure import aligned
-from stochflow.numerics import autodiff
-from stochflow.numerics.activations import COMPILED, activate
-from stochflow.numerics.compiled import compilable
+from stochflow.numerics import activations, autodiff
+from stochflow.numerics.compiled import compilable, own_array, tensor
 from stochflow.numerics.inputs import as_tensor, placed
 from stochflow.numerics.noise import Noise
 
@@ -97,11 +97,16 @@ class TwoLayerNetwork(Functional):
             raise InputError(
                 f"inputs must have {self.inputs.shape[-1]} columns, got shape {list(z.shape)}"
             )
+        if self._compiles(mu, z):
+            return self._compiled_outputs(mu, self._examples(mu.points, z))
         return torch.cat(
             [self._outputs(mu, block) for block, _ in self._blocks(mu.points, z, z)], -2
         )
 
     def value(self, mu: Measure) -> Tensor:
+        if self._compiles(mu):
+            outputs = self._compiled_outputs(mu, self._examples(mu.points, self.inputs))
+            return self._risk(outputs, placed(self.targets, outputs))
         risk = bounded(
             lambda x, w, z, y: self._risk(self._outputs(Measure.unchecked(x, w, mu.space), z), y),
             mu.weights.numel() * self.inputs.shape[-2],
@@ -119,11 +124,13 @@ class TwoLayerNetwork(Functional):
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         if x is not None:
             return super().gradient(mu, x)
+        if self._compiles(mu):
+            return self._compiled_gradient(mu)
         # An example's error needs only its own column, so each block is used while it is in cache.
         a, w = self._layers(mu.points)
         weighted, in_a, in_w = a * mu.weights[..., None], a.new_zeros(()), a.new_zeros(())
         for z, y in self._blocks(mu.points):
-            hidden, slope = self._with_slope(z @ w.mT)
+            hidden, slope = autodiff.value_and_gradient(self._activate, z @ w.mT)
             pull = self._pull(hidden @ weighted, y)
             in_a = in_a + pull.mT @ hidden
             if a.shape[-1] == 1:
@@ -172,10 +179,33 @@ class TwoLayerNetwork(Functional):
     def _activate(self, z: Tensor) -> Tensor:
         return self.activation(z) if callable(self.activation) else ACTIVATIONS[self.activation](z)
 
-    def _with_slope(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        if self.activation in COMPILED and compilable(z):
-            return activate(COMPILED.index(self.activation), z)
-        return autodiff.value_and_gradient(self._activate, z)
+    def _compiles(self, mu: Measure, *others: Tensor) -> bool:
+        given = (mu.points, mu.weights, self.inputs, self.targets, *others)
+        # A loss of the user's may hold parameters that autograd is following.
+        followed = callable(self.loss) and torch.is_grad_enabled()
+        return self.activation in activations.COMPILED and compilable(*given) and not followed
+
+    def _examples(self, x: Tensor, z: Tensor) -> np.ndarray:
+        """Rows laid out as the neurons x are: room for the errors, the inputs, and a one."""
+        k, z = self._layers(x)[0].shape[-1], own_array(z, x, -1, *z.shape[-2:])
+        table = np.ones((math.prod(x.shape[:-2]), z.shape[1], self.dimension), z.dtype)
+        table[..., k:-1] = z
+        return table
+
+    def _compiled_outputs(self, mu: Measure, examples: np.ndarray) -> Tensor:
+        x, k = mu.points, self.targets.shape[-1]
+        neurons, w = own_array(x, x, -1, *x.shape[-2:]), own_array(mu.weights, x, -1, mu.size)
+        sums = activations.outputs(str(self.activation), k, neurons, w, examples)
+        return tensor(sums.reshape(*mu.batch, -1, k), x)
+
+    def _compiled_gradient(self, mu: Measure) -> Tensor:
+        x, k = mu.points, self.targets.shape[-1]
+        examples = self._examples(x, self.inputs)
+        pull = self._pull(self._compiled_outputs(mu, examples), placed(self.targets, x))
+        examples[..., :k] = own_array(pull, x, len(examples), -1, k)
+        neurons = own_array(x, x, -1, *x.shape[-2:])
+        sums = activations.pulled_back(str(self.activation), k, neurons, examples)
+        return tensor(sums.reshape(x.shape), x)
 
     def _risk(self, outputs: Tensor, y: Tensor) -> Tensor:
         loss = self.loss if callable(self.loss) else LOSSES[self.loss]

@@ -1,5 +1,6 @@
 """The contract of a kernel, and the convolutions that follow from it."""
 
+import functools
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,8 +15,8 @@ from stochflow.kernels.tiles import tiled_sum
 from stochflow.laws import Measure, Space
 from stochflow.laws.measure import aligned, joint_batch
 from stochflow.numerics import autodiff
-from stochflow.numerics.compiled import array, compilable, room, tensor
-from stochflow.numerics.inputs import Number
+from stochflow.numerics.compiled import compilable, own_array, room, tensor
+from stochflow.numerics.inputs import Number, along
 
 if TYPE_CHECKING:
     from stochflow.kernels.algebra import Sum
@@ -89,10 +90,13 @@ class Kernel(Derived):
         kernel, symmetric, pairs = self.form(mu.space, x)
         plain = compilable(x, mu.points, mu.weights)
         if x.is_cpu and (plain or (symmetric and not gradient)) and not probes.is_fitted(kernel, x):
-            y, w = array(mu.points, -1, *mu.points.shape[-2:]), array(mu.weights, -1, mu.size)
-            fast = kernel._compiled_sum(y, w, array(x, -1, *x.shape[-2:]), mu.space, gradient)
+            *batch, n, d = mu.points.shape
+            y, w = own_array(mu.points, x, -1, n, d), own_array(mu.weights, x, -1, n)
+            at = y if x is mu.points else own_array(x, x, len(y), -1, d)
+            fast = kernel._compiled_sum(y, w, at, mu.space, gradient)
             if fast is not None:
-                out = tensor(fast.reshape(x.shape if gradient else x.shape[:-1]), x)
+                fast = np.ascontiguousarray(fast, y.dtype)
+                out = tensor(fast.reshape(*batch, -1, *[d] * gradient), x)
                 return (
                     out if plain else _Adjoint.apply(out, self, mu.space, mu.points, mu.weights, x)
                 )
@@ -136,14 +140,31 @@ class Kernel(Derived):
         return f"{type(self).__name__}()"
 
 
+def lengths(lengthscale: Number, x: np.ndarray) -> Any:
+    """A length scale for compiled sums at the points x: a float, or an array `[d]`."""
+    if not isinstance(lengthscale, Tensor):
+        return lengthscale
+    along("lengthscale", lengthscale, torch.from_numpy(x))
+    return lengthscale.item() if lengthscale.numel() == 1 else np.array(lengthscale.tolist())
+
+
 def signed_difference(mu: Measure, nu: Measure) -> Measure:
     """μ − ν: the points of both, with the weights of ν negated."""
-    batch = joint_batch(mu.batch, nu.batch)
-    negated = nu.remember("negated", lambda: Measure.unchecked(nu.points, -nu.weights, nu.space))
-    mu, nu = mu.expand(batch), negated.like(mu.points).expand(batch)
-    size = (*batch, mu.size + nu.size)
-    points = torch.cat([mu.points, nu.points], -2, out=room(mu.points, *size, mu.dimension))
-    weights = torch.cat([mu.weights, nu.weights], -1, out=room(mu.weights, *size))
+    nu = nu.like(mu.points)
+    if mu.points.ndim + nu.points.ndim > 4:
+        batch = joint_batch(mu.batch, nu.batch)
+        mu, nu = mu.expand(batch), nu.remember(batch, functools.partial(nu.expand, batch))
+    out = None
+    if mu.points.nbytes > 2**20:
+        out = room(mu.points, *mu.batch, mu.size + nu.size, mu.dimension)
+    points = torch.cat([mu.points, nu.points], -2, out=out)
+    # A run keeps its weights from step to step. A CUDA graph could outlive the ones kept here.
+    steady = points.is_cpu and not mu.weights.requires_grad
+    last = nu.remember("signed weights", dict) if steady else {}
+    source, version, weights = last.get(0, (None, None, None))
+    if source is not mu.weights or version != source._version:
+        weights = torch.cat([mu.weights, -nu.weights], -1)
+        last[0] = mu.weights, mu.weights._version, weights
     return Measure.unchecked(points, weights, mu.space)
 
 
@@ -164,9 +185,18 @@ class _Adjoint(torch.autograd.Function):
             Measure.unchecked(x, cotangent, ctx.space),
         )
         in_y, in_w, in_x = ctx.needs_input_grad[3:]
-        return (
-            *(None, None, None),
-            w[..., None] * convolve(targets, y, True) if in_y else None,
-            convolve(targets, y, False) if in_w else None,
-            cotangent[..., None] * convolve(sources, x, True) if in_x else None,
-        )
+        at_x = cotangent[..., None] * convolve(sources, x, True) if in_x else None
+        if in_y and in_x and not torch.is_grad_enabled() and _is_energy(y, w, x, cotangent):
+            at_y = at_x
+        else:
+            at_y = w[..., None] * convolve(targets, y, True) if in_y else None
+        return None, None, None, at_y, convolve(targets, y, False) if in_w else None, at_x
+
+
+def _is_energy(y: Tensor, w: Tensor, x: Tensor, cotangent: Tensor) -> bool:
+    """Whether the sum is integrated against a multiple of its own measure."""
+    return (
+        torch.equal(x, y)
+        and torch.equal(cotangent * w[..., :1], w * cotangent[..., :1])
+        and bool(w[..., 0].all())
+    )

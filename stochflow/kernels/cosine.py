@@ -1,6 +1,7 @@
 """Trigonometric kernels."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -10,11 +11,13 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import InputError, positive
-from stochflow.kernels.features import FeatureKernel, outer
+from stochflow.kernels.features import MAX_FEATURES, FeatureKernel, outer
 from stochflow.laws import Space
 from stochflow.laws.measure import as_points
 from stochflow.numerics.fourier import cosine_sum
 from stochflow.numerics.inputs import as_tensor, checked, placed
+from stochflow.numerics.separable import separable_nanoseconds, separable_sum
+from stochflow.numerics.waves import wave_nanoseconds, wave_sum
 
 
 def _series(name: str, value: Sequence[float]) -> Tensor:
@@ -74,7 +77,20 @@ class Cosine(FeatureKernel):
     def _compiled_sum(
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
-        if x.shape[-1] > 1:
-            return None
-        coefficients = self.coefficients.numpy(force=True).astype(np.float64, copy=False)
-        return cosine_sum(y[..., 0], w, x[..., 0], coefficients, self.period, gradient)
+        (_, n, d), m, series = y.shape, x.shape[1], self.coefficients.tolist()
+        if d == 1:
+            return cosine_sum(y[..., 0], w, x[..., 0], np.array(series), self.period, gradient)
+        waves = (2 * sum(map(bool, series[1:])) + bool(series[0])) ** d // 2
+        by_pairs = n * m * separable_nanoseconds(d, len(series))
+        if waves > MAX_FEATURES or 10_000 + waves * (n + m) * wave_nanoseconds(d) > by_pairs:
+            return separable_sum(y, w, x, series, self.period, gradient)
+        return wave_sum(y, w, x, *_waves(tuple(series), self.period, d), gradient)
+
+
+@functools.lru_cache(maxsize=8)
+def _waves(series: tuple[float, ...], period: float, d: int) -> tuple[np.ndarray, np.ndarray]:
+    """The frequencies and amplitudes of the product, with one of each pair of opposite waves."""
+    used = [k for k in range(1 - len(series), len(series)) if series[abs(k)]] or [0]
+    orders = np.array(list(itertools.product(used, repeat=d))[len(used) ** d // 2 :])
+    amplitudes = (np.array(series)[abs(orders)] / np.where(orders, 2, 1)).prod(1)
+    return orders / period, amplitudes * np.where(orders.any(1), 2, 1)

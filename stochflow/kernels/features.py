@@ -7,17 +7,20 @@ from collections.abc import Callable
 from typing import ClassVar
 
 import attrs
+import numpy as np
 import torch
 from torch import Tensor
 
 from stochflow.errors import positive, whole
-from stochflow.kernels.base import Kernel
+from stochflow.kernels.base import Kernel, lengths
 from stochflow.kernels.tiles import bounded, tile_size, tiled_sum
-from stochflow.laws import Measure
+from stochflow.laws import Measure, Space
 from stochflow.laws.measure import as_points
 from stochflow.numerics import autodiff
-from stochflow.numerics.inputs import Number, along, checked, parameter
+from stochflow.numerics.inputs import Number, along, checked, parameter, placed
 from stochflow.numerics.noise import Noise
+from stochflow.numerics.polynomial import polynomial_sum
+from stochflow.numerics.waves import wave_sum
 
 MAX_FEATURES = 2**16
 
@@ -107,6 +110,14 @@ class Linear(FeatureKernel):
         mean = mu.weights[..., None, :] @ mu.points
         return mean.expand(x.shape).clone() if gradient else (x @ mean.mT)[..., 0]
 
+    def _compiled_sum(
+        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
+    ) -> np.ndarray | None:
+        if y.size + x.size > 2**15:  # past this, torch's threads repay its overhead
+            return None
+        mean = w[:, None] @ y
+        return mean.repeat(x.shape[1], 1) if gradient else x @ mean.mT
+
 
 @attrs.frozen(eq=False)
 class Polynomial(FeatureKernel):
@@ -128,6 +139,11 @@ class Polynomial(FeatureKernel):
             features = outer(features, first)
         return features
 
+    def _compiled_sum(
+        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
+    ) -> np.ndarray | None:
+        return polynomial_sum(y, w, x, self.offset, self.degree, gradient)
+
 
 @attrs.frozen(eq=False)
 class RandomFourier(FeatureKernel):
@@ -141,9 +157,20 @@ class RandomFourier(FeatureKernel):
         return 2 * self.frequencies
 
     def features(self, x: Tensor) -> Tensor:
-        drawn = vars(self).setdefault("_waves", {})
-        if (key := (x.shape[-1], x.dtype, x.device)) not in drawn:
-            like = torch.empty(x.shape[-1], self.frequencies, dtype=torch.float64)
-            drawn[key] = Noise(self.seed, like).normal("waves").to(x)
-        phases = (x / along("lengthscale", self.lengthscale, x)) @ drawn[key]
+        waves = placed(self._waves(x.shape[-1]), x)
+        phases = (x / along("lengthscale", self.lengthscale, x)) @ waves
         return torch.cat([phases.cos(), phases.sin()], -1) / math.sqrt(self.frequencies)
+
+    def _waves(self, dimension: int) -> Tensor:
+        drawn = vars(self).setdefault("_drawn", {})
+        if dimension not in drawn:
+            like = torch.empty(dimension, self.frequencies, dtype=torch.float64)
+            drawn[dimension] = Noise(self.seed, like).normal("waves")
+        return drawn[dimension]
+
+    def _compiled_sum(
+        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
+    ) -> np.ndarray | None:
+        period = 2 * math.pi * lengths(self.lengthscale, x)
+        frequencies = self._waves(x.shape[-1]).numpy().T / period
+        return wave_sum(y, w, x, frequencies, 1 / self.frequencies, gradient)

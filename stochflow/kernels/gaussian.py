@@ -36,15 +36,17 @@ class Gaussian(Radial):
     def _gridded(
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
-        lengths, pairs = self._lengths(x.shape[-1]), y.shape[1] * x.shape[1]
-        if len(lengths) == 1 and 2000 < pairs < 1e6:
-            out, done = gaussian_series(y[..., 0], w, x[..., 0], lengths[0], gradient)
+        d, pairs = x.shape[-1], y.shape[1] * x.shape[1]
+        if d == 1 and 2000 < pairs < 1e6:
+            scale = self._scale(x)
+            out, done = gaussian_series(y[..., 0], w, x[..., 0], 1 / scale, gradient)
             if not done.all():
-                rest = (y[~done], w[~done], x[~done], 1 / lengths, _PROFILE, gradient)
+                rest = (y[~done], w[~done], x[~done], scale, _PROFILE, gradient)
                 out[~done] = radial.radial_sum(*rest)[..., 0]
             return out
         if pairs < 250_000:
             return None
+        lengths = np.full(d, 1 / self._scale(x))
         sums = [_local_sum(*replica, lengths, gradient) for replica in zip(y, w, x, strict=True)]
         return sums[0] if len(sums) == 1 else np.stack(sums)
 
@@ -77,7 +79,8 @@ def _local_sum(
         return out
     if by_grid < by_pairs:
         return grid_sum(y, w, x, box, lattice, _transfer(lattice, tuple(lengths)), gradient)
-    return radial.radial_sum(y[None], w[None], x[None], 1 / lengths, _PROFILE, gradient)[0]
+    scale = 1 / lengths if np.ptp(lengths) else 1 / lengths[0].item()
+    return radial.radial_sum(y[None], w[None], x[None], scale, _PROFILE, gradient)[0]
 
 
 def _lattice(spans: np.ndarray, lengths: np.ndarray) -> Lattice:

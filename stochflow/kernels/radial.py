@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from typing import Any
 
 import attrs
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import InputError, finite, positive
+from stochflow.kernels.base import lengths
 from stochflow.kernels.stationary import StationaryKernel
 from stochflow.laws import Space
 from stochflow.numerics import radial
@@ -38,11 +40,9 @@ class Radial(StationaryKernel):
         scaled = difference / along("lengthscale", self.lengthscale, difference)
         return self._of_square(scaled.square().sum(-1))
 
-    def _lengths(self, dimension: int) -> np.ndarray:
-        length = self.lengthscale
-        return np.full(
-            dimension, length.numpy(force=True) if isinstance(length, Tensor) else length, float
-        )
+    def _scale(self, x: np.ndarray) -> Any:
+        """The factor from x − y to the r of the compiled profile: a float, or an array `[d]`."""
+        return self._compiled_profile()[1] / lengths(self.lengthscale, x)
 
     def _pair_nanoseconds(self, dimension: int) -> float:
         return radial.pair_nanoseconds(dimension)
@@ -50,10 +50,10 @@ class Radial(StationaryKernel):
     def _compiled_sum(
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
-        profile, factor = self._compiled_profile()
-        scale = factor / self._lengths(x.shape[-1])
-        if len(scale) == 1 and profile in SCANNABLE and min(y.shape[1], x.shape[1]) > 40:
-            return scan_sum(y[..., 0], w, x[..., 0], scale[0], profile, gradient)
+        profile, scale = self._compiled_profile()[0], self._scale(x)
+        (_, n, d), m = y.shape, x.shape[1]
+        if d == 1 and profile.family in SCANNABLE and n * m > 40 * (n + m):
+            return scan_sum(y[..., 0], w, x[..., 0], scale, profile.family, gradient)
         gridded = self._gridded(y, w, x, space, gradient)
         return radial.radial_sum(y, w, x, scale, profile, gradient) if gridded is None else gridded
 
@@ -72,15 +72,18 @@ def _smoothness(name: str, value: float) -> float:
 
 @attrs.frozen(eq=False)
 class Matern(Radial):
-    """p(s) exp(−s) at s = √(2ν) r, with p = 1, 1 + s or 1 + s + s²/3 for ν = ½, 3/2 or 5/2."""
+    """p(s) exp(−s) at s = √(2ν) r, with p = 1, 1 + s or 1 + s + s²/3 for ν = ½, 3/2 or 5/2.
+
+    On the line its sums cost one sort.
+    """
 
     nu: float = checked(_smoothness, 2.5)
 
     def _compiled_profile(self) -> tuple[Profile, float]:
-        return Profile(radial.MATERN, float(self.nu > 1), (self.nu > 2) / 3), math.sqrt(2 * self.nu)
+        return Profile(radial.LAPLACE + int(self.nu)), math.sqrt(2 * self.nu)
 
     def _of_square(self, r2: Tensor) -> Tensor:
-        (_, a, b), s2 = self._compiled_profile()[0], 2 * self.nu * r2
+        a, b, s2 = float(self.nu > 1), (self.nu > 2) / 3, 2 * self.nu * r2
         s = safe_sqrt(s2)
         values = (1 + a * s + b * s2) * torch.exp(-s)
         # At zero the guarded root loses the curvature, which Stein discrepancies need.
@@ -89,7 +92,7 @@ class Matern(Radial):
 
 @attrs.frozen(eq=False)
 class Laplace(Matern):
-    """exp(−r). On the line its sums cost one sort."""
+    """exp(−r)."""
 
     nu: float = attrs.field(default=0.5, init=False, repr=False)
 
@@ -104,7 +107,7 @@ class InverseMultiquadric(Radial):
         return (1 + r2) ** -self.exponent
 
     def _compiled_profile(self) -> tuple[Profile, float]:
-        return Profile(radial.POWER, self.exponent), 1.0
+        return Profile(radial.ROOT if self.exponent == 0.5 else radial.POWER, self.exponent), 1.0
 
     def _gridded(
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool

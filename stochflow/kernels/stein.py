@@ -1,15 +1,18 @@
 """The Stein kernel of a law (Liu, Lee and Jordan; Chwialkowski, Strathmann and Gretton; 2016)."""
 
 import attrs
+import numpy as np
 import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
 from stochflow.kernels.base import Kernel
 from stochflow.kernels.radial import Radial
-from stochflow.laws import Law, Space
+from stochflow.laws import Law, Normal, Space
 from stochflow.numerics import autodiff
+from stochflow.numerics.compiled import own_array, tensor
 from stochflow.numerics.inputs import along
+from stochflow.numerics.stein import stein_sum
 
 
 @attrs.frozen(eq=False)
@@ -53,6 +56,29 @@ class Stein(Kernel):
         units = enumerate(torch.eye(x.shape[-1]).to(x))
         divergence = sum(autodiff.gradient(in_y, x, e.expand(x.shape))[..., j] for j, e in units)
         return (sx * in_y(x)).sum(-1) + divergence
+
+    def _compiled_sum(
+        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
+    ) -> np.ndarray | None:
+        kernel = self.kernel
+        if not (isinstance(kernel, Radial) and type(kernel)._compiled_sum is Radial._compiled_sum):
+            return None
+        at, profile = torch.from_numpy(x), kernel._compiled_profile()[0]
+        with torch.no_grad():
+            score = own_array(self.law.score(at), at, *x.shape)
+            other = (
+                score if x is y else own_array(self.law.score(torch.from_numpy(y)), at, *y.shape)
+            )
+            sums = stein_sum(y, w, x, (other, score), kernel._scale(x), profile, gradient)
+            if not gradient:
+                return sums[0]
+            return sums[0] + self._through_score(at, tensor(sums[1], at)).numpy()
+
+    def _through_score(self, x: Tensor, cotangent: Tensor) -> Tensor:
+        """The gradient of cotangent · score(x)."""
+        if type(self.law) is Normal:
+            return cotangent / -(along("scale", self.law.scale, x) ** 2)
+        return autodiff.gradient(self.law.score, x, cotangent)
 
     def _radial(self, kernel: Radial, x: Tensor, y: Tensor) -> Tensor:
         """For k = f(r²) two derivatives in r² suffice, in any dimension."""

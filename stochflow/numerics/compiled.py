@@ -77,6 +77,17 @@ def array(x: Tensor, *shape: int) -> np.ndarray:
     return np.ascontiguousarray(x.numpy(force=True), np.float64).reshape(shape)
 
 
+def own_array(x: Tensor, like: Tensor, *shape: int) -> np.ndarray:
+    """`array`, but in float32 if `like` is."""
+    real = np.float32 if like.dtype is torch.float32 else np.float64
+    return np.ascontiguousarray((x.detach() if x.requires_grad else x).numpy(), real).reshape(shape)
+
+
+def doubles(*arrays: np.ndarray) -> list[np.ndarray]:
+    """The arrays in float64, for loops that have no other precision."""
+    return [np.ascontiguousarray(values, np.float64) for values in arrays]
+
+
 def tensor(values: np.ndarray, like: Tensor) -> Tensor:
     """`values` with the dtype and device of `like`."""
     out = torch.from_numpy(np.asarray(values))

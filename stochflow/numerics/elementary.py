@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.extending import overload
 
 from stochflow.numerics.compiled import inline
 
@@ -18,9 +19,9 @@ _TANH = (1.0, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925)
 _LOG2 = math.log(2)
 _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 
-_SINE32, _COSINE32, _ARTANH32 = (
+_SINE32, _COSINE32, _ARTANH32, _EXP32, _TANH32 = (
     tuple(map(np.float32, series[:terms]))
-    for series, terms in ((_SINE, 6), (_COSINE, 7), (_ARTANH, 5))
+    for series, terms in ((_SINE, 6), (_COSINE, 7), (_ARTANH, 5), (_EXP, 8), (_TANH, 6))
 )
 
 
@@ -116,3 +117,53 @@ def tanh(x: float) -> float:
     """The hyperbolic tangent."""
     e = exp(-2 * abs(x))
     return x * horner(x * x, _TANH) if abs(x) < 0.05 else math.copysign((1 - e) / (1 + e), x)
+
+
+@inline
+def decay32(x: np.float32) -> np.float32:
+    """`decay` in single precision. It is exactly 0 past 64."""
+    inside = x if x < np.float32(64) else np.float32(64)
+    doublings = np.rint(inside * np.float32(-1 / _LOG2))
+    rest = (-inside - doublings * np.float32(0.693359375)) + doublings * np.float32(2.12194440e-4)
+    power = np.int32(np.int32(127 + np.int32(doublings)) << 23).view(np.float32)
+    return horner(rest, _EXP32) * power if x < np.float32(64) else np.float32(0)
+
+
+@inline
+def unit_circle32(turns: np.float32) -> tuple[np.float32, np.float32]:
+    """`unit_circle` in single precision."""
+    halves = np.rint(turns + turns)
+    cosine, sine = half_circle32(turns + turns - halves)
+    even = halves * np.float32(0.5) == np.rint(halves * np.float32(0.5))
+    return (cosine, sine) if even else (-cosine, -sine)
+
+
+@inline
+def tanh32(x: np.float32) -> np.float32:
+    """`tanh` in single precision."""
+    e, one = decay32(abs(x + x)), np.float32(1)
+    large = math.copysign((one - e) / (one + e), x)
+    return large if abs(x) > np.float32(0.3) else x * horner(x * x, _TANH32)
+
+
+def _by_precision(double: Any, single: Any) -> Any:
+    """A function for compiled code that keeps the precision of its argument."""
+
+    def either(x: Any) -> Any: ...
+
+    @overload(either, jit_options={"forceinline": True})
+    def choose(x: Any) -> Any:
+        chosen = single if x.bitwidth == 32 else double
+
+        def call(x: Any) -> Any:
+            return chosen(x)
+
+        return call
+
+    return either
+
+
+own_decay = _by_precision(decay, decay32)
+own_log = _by_precision(log, log32)
+own_tanh = _by_precision(tanh, tanh32)
+own_circle = _by_precision(unit_circle, unit_circle32)

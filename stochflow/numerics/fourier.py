@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from stochflow.numerics.compiled import Loop, reduction, serial, share
+from stochflow.numerics.compiled import Loop, doubles, reduction, serial, share
 from stochflow.numerics.elementary import decay, unit_circle
 
 REACH = 8.2
@@ -26,6 +26,7 @@ def cosine_sum(
 
     `y` and `w` are `[R, N]`; `x` and the result `[R, M]`.
     """
+    y, w, x = doubles(y, w, x)
     out = np.empty_like(x)
     moments = np.zeros((len(y), -(-y.shape[1] // _CHUNK), len(coefficients)), np.complex128)
     cost = (y.size + x.size) * (0.5 + 0.1 * len(coefficients))
@@ -41,6 +42,7 @@ def gaussian_series(
     Each replica gets a period just wider than its cloud. Those for which all pairs would cost
     less are left out, and are `False` in the second array.
     """
+    y, w, x = doubles(y, w, x)
     out, done = np.empty_like(x), np.zeros(len(x), np.bool_)
     _gaussian_series(5 * (y.size + x.size), y, w, x, length, gradient, out, done)
     return out, done

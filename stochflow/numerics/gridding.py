@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.polynomial import Polynomial
 
-from stochflow.numerics.compiled import Loop, inline, serial, share
+from stochflow.numerics.compiled import Loop, doubles, inline, serial, share
 
 ORDER = 10
 MAX_CELLS = 2**23
@@ -61,7 +61,7 @@ def grid_sum(
     gradient: bool,
 ) -> np.ndarray:
     """Σ_j w_j f(x − y_j) as `[M, 1]`, or its gradient as `[M, d]`. `box` is from `bounds`."""
-    rate = 1 / np.array(lattice.spacing)
+    (y, w, x), rate = doubles(y, w, x), 1 / np.array(lattice.spacing)
     used = tuple(int(n) + ORDER + 1 for n in (box[1] - box[0]) * rate)
     cost = ORDER ** len(used) / 2
     layers = torch.get_num_threads() if len(y) * cost > 1e5 + 4 * math.prod(used) else 1
@@ -82,9 +82,12 @@ def grid_sum(
 
 def bounds(y: np.ndarray, x: np.ndarray) -> np.ndarray:
     """The least and the greatest value of each coordinate in either array, `[2, d]`."""
-    columns = [(y[:, k], x[:, k]) for k in range(x.shape[1])]
-    least = [np.minimum(a.min(), b.min()) for a, b in columns]
-    return np.array([least, [np.maximum(a.max(), b.max()) for a, b in columns]])
+    d = x.shape[1]
+    # NumPy reduces long rows far faster than it does a few long columns.
+    rows = [z[: len(z) // 256 * 256].reshape(-1, 256 * d) for z in (y, x) if len(z) >= 256]
+    ends = [end(z, 0).reshape(256, d) for z in rows for end in (np.min, np.max)]
+    few = np.concatenate([*ends, y[-256:], x[-256:]]).T.copy()
+    return np.array([few.min(1), few.max(1)], float)
 
 
 def _spline_pieces() -> np.ndarray:

@@ -1,0 +1,116 @@
+"""Matrix products for compiled loops, also with differences in place of factors.
+
+BLAS has no product of differences, and brings threads of its own. numba cannot keep a tile of sums
+in vector registers, so these loops are written in LLVM's instructions. Each takes 2-D arrays of
+any shape. All but `a` must have adjacent columns, and `c` may be wider in precision.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+_SUMS = 8  # enough to hide the latency of a multiply-add
+_INDEX, _LANE = ir.IntType(64), ir.IntType(32)
+
+
+class _Matrix:
+    """Emits the reads and writes of one array."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any, lanes: int) -> None:
+        array = context.make_array(kind)(context, builder, value)
+        self.builder, self.data = builder, array.data
+        self.shape, self.strides = (
+            cgutils.unpack_tuple(builder, part) for part in (array.shape, array.strides)
+        )
+        self.vector = ir.VectorType(context.get_data_type(kind.dtype), lanes)
+        self.name = f"v{lanes}f{kind.dtype.bitwidth}.p0"
+
+    def _at(self, i: Any, j: Any, kind: Any) -> Any:
+        offset = self.builder.add(*map(self.builder.mul, (i, j), self.strides))
+        start = self.builder.bitcast(self.data, cgutils.voidptr_t)
+        return self.builder.bitcast(self.builder.gep(start, [offset]), kind.as_pointer())
+
+    def _masked(self, action: str, result: Any, *arguments: Any) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        name = f"llvm.masked.{action}.{self.name}"
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        return self.builder.call(function, arguments)
+
+    def repeated(self, i: Any, j: Any) -> Any:
+        entry = self.builder.load(self._at(i, j, self.vector.element))
+        return _splat(self.builder, entry, self.vector.count)
+
+    def load(self, i: Any, j: Any, mask: Any) -> Any:
+        at = self._at(i, j, self.vector)
+        return self._masked("load", self.vector, at, _LANE(4), mask, self.vector(None))
+
+    def store(self, i: Any, j: Any, mask: Any, values: Any) -> None:
+        self._masked("store", ir.VoidType(), values, self._at(i, j, self.vector), _LANE(4), mask)
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _LANE(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_LANE, lanes)(None))
+
+
+def _panel(
+    builder: Any, factors: Callable, add: bool, matrices: list[_Matrix], starts: list, mask: Any
+) -> None:
+    """All rows of c, in the vectors of columns that begin at `starts`."""
+    (a, b, *x, c), height = matrices, _SUMS // len(starts)
+    last = builder.sub(c.shape[0], _INDEX(1))
+    with cgutils.for_range_slice(builder, _INDEX(0), c.shape[0], _INDEX(height)) as (top, _):
+        # Rows past the end repeat the last one, and so store the same numbers again.
+        rows = [builder.add(top, _INDEX(i)) for i in range(height)]
+        rows = [builder.select(builder.icmp_signed("<", i, last), i, last) for i in rows]
+        cells = [(i, j) for i in rows for j in starts]
+        fixed = [[matrix.load(*cell, mask) for matrix in x] for cell in cells]
+        sums = [cgutils.alloca_once_value(builder, b.vector(None)) for _ in cells]
+        with cgutils.for_range(builder, b.shape[0]) as k:
+            for (i, j), others, total in zip(cells, fixed, sums, strict=True):
+                pair = factors(builder, a.repeated(i, k.index), b.load(k.index, j, mask), *others)
+                term = builder.fmul(*pair, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        results = [builder.fpext(builder.load(total), c.vector) for total in sums]
+        if add:
+            results = list(map(builder.fadd, results, (c.load(*cell, mask) for cell in cells)))
+        for cell, result in zip(cells, results, strict=True):
+            c.store(*cell, mask, result)
+
+
+def _product(factors: Callable, *, add: bool) -> Any:
+    """The function of a tuple (a, b, [x,] c) that sums the product of two `factors` over k."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kinds, values = signature.args[0], cgutils.unpack_tuple(builder, arguments[0])
+        lanes = 8 * _VECTOR_BYTES // kinds[1].dtype.bitwidth
+        matrices = [_Matrix(context, builder, *m, lanes) for m in zip(kinds, values, strict=True)]
+        width, order = matrices[-1].shape[1], ir.VectorType(_INDEX, lanes)(list(range(lanes)))
+        whole = builder.and_(width, _INDEX(-2 * lanes))
+        with cgutils.for_range_slice(builder, _INDEX(0), whole, _INDEX(2 * lanes)) as (j, _):
+            every = ir.VectorType(cgutils.bool_t, lanes)([1] * lanes)
+            _panel(builder, factors, add, matrices, [j, builder.add(j, _INDEX(lanes))], every)
+        with cgutils.for_range_slice(builder, whole, width, _INDEX(lanes)) as (j, _):
+            inside = builder.icmp_signed("<", order, _splat(builder, builder.sub(width, j), lanes))
+            _panel(builder, factors, add, matrices, [j], inside)
+        return context.get_dummy_value()
+
+    return intrinsic(lambda _, arrays: (numba.void(arrays), emit))
+
+
+dots = _product(lambda _, a, b: (a, b), add=False)
+"""c_ij = Σ_k a_ik b_kj."""
+
+add_dots = _product(lambda _, a, b: (a, b), add=True)
+"""c_ij += Σ_k a_ik b_kj."""
+
+squares = _product(lambda builder, a, b: [builder.fsub(a, b)] * 2, add=False)
+"""c_ij = Σ_k (a_ik − b_kj)²."""
+
+add_pulls = _product(lambda builder, a, b, x: (a, builder.fsub(x, b)), add=True)
+"""c_ij += Σ_k a_ik (x_ij − b_kj)."""
