@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from stochflow.distances.pairs import pair, points_only
+from stochflow.distances.pairs import pair
 from stochflow.errors import InputError
 from stochflow.kernels import Kernel
 from stochflow.kernels.base import signed_difference
@@ -20,7 +20,7 @@ def mmd2(mu: LawLike, nu: LawLike, kernel: Kernel, *, unbiased: bool = False) ->
     left out. That estimate can be negative.
     """
     mu, nu = pair(mu, nu)
-    nu, kernel = points_only(nu, "MMD"), of_type("kernel", kernel, base=Kernel)
+    nu, kernel = as_measure(nu, "nu, for the MMD,"), of_type("kernel", kernel, base=Kernel)
     nu = nu.like(mu.points)
     if unbiased:
         across = mu.expand((both := kernel.convolve(nu, mu.points)).shape[:-1]).integrate(both)
@@ -44,8 +44,15 @@ def stein_kernel(target: LawLike, kernel: Kernel, mu: Measure) -> Kernel:
     if isinstance(mu.space, Box):
         raise InputError("Stein's identity fails at walls; in a box, use MMD or KL")
     law = adopt(as_law(target, "target"), mu.space, mu.dimension)
-    require_positive_density(law, mu.space, "the target of a Stein discrepancy")
-    return Stein(kernel.on(mu.space, mu.dimension), law)
+    known = vars(law).get("_stein")
+    if known is None or known[0] is not kernel or known[1] != mu.space:
+        require_positive_density(law, mu.space, "the target of a Stein discrepancy")
+        known = vars(law)["_stein"] = (
+            kernel,
+            mu.space,
+            Stein(kernel.on(mu.space, mu.dimension), law),
+        )
+    return known[2]
 
 
 def ksd2(mu: LawLike, target: LawLike, kernel: Kernel) -> Tensor:

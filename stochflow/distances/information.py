@@ -1,5 +1,6 @@
 """Entropy and Kullback–Leibler divergence from points."""
 
+import contextlib
 import functools
 import math
 
@@ -8,8 +9,14 @@ import torch
 from torch import Tensor
 
 from stochflow.distances import line
-from stochflow.distances.neighbours import RESOLUTION, mean_log_density, support
-from stochflow.distances.pairs import each_replica, pair
+from stochflow.distances.neighbours import (
+    RESOLUTION,
+    is_sortable,
+    line_entropies,
+    mean_log_density,
+    support,
+)
+from stochflow.distances.pairs import each_replica, followed, pair, per_replica
 from stochflow.errors import InputError
 from stochflow.laws import Atoms, Law, Measure
 from stochflow.laws.convert import LawLike, as_measure
@@ -28,7 +35,16 @@ def kl(mu: LawLike, nu: LawLike) -> Tensor:
         x, w = support(mu)
         return (own - torch.from_numpy(w) @ _log_density(nu, x)).clamp(min=0)
     _refuse_gradients(mu, "KL")
-    return each_replica(_binned if mu.dimension == 1 else _by_neighbours, mu, nu)
+    if mu.dimension > 1:
+        return each_replica(_by_neighbours, mu, nu)
+    if mu.equal_weights and not isinstance(nu, Measure):
+        with contextlib.suppress(NotImplementedError):
+            levels, x = line.rows(mu)
+            edges, below, counts, least, most = _partition(levels[0], x, _cuts(mu.size))
+            values = _divergences(below, _cdf(nu, edges), counts)
+            if not (math.isnan(values.sum()) or _outside_support(nu, least, most)):
+                return per_replica(values, mu)
+    return each_replica(_binned, mu, nu)
 
 
 def entropy(mu: LawLike) -> Tensor:
@@ -37,18 +53,20 @@ def entropy(mu: LawLike) -> Tensor:
         return -own
     mu = as_measure(mu, "mu")
     _refuse_gradients(mu, "the entropy")
+    if is_sortable(mu):
+        return per_replica(line_entropies(mu), mu)
     return each_replica(lambda m: -mean_log_density(m, m), mu)
 
 
 def _own_density(given: LawLike) -> Tensor | None:
     """∫ m log m for a density on a grid, which needs no estimate."""
-    if isinstance(given, Law) and not isinstance(given, Atoms) and hasattr(given, "measure"):
+    if hasattr(given, "measure") and isinstance(given, Law) and not isinstance(given, Atoms):
         return given.measure.integrate(given.log_density)
     return None
 
 
 def _refuse_gradients(mu: Measure, what: str) -> None:
-    if torch.is_grad_enabled() and (mu.points.requires_grad or mu.weights.requires_grad):
+    if followed(mu):
         raise InputError(
             f"the estimate of {what} has no useful gradient; pass mu.detach(), or use MMD"
         )
@@ -64,41 +82,62 @@ def _cuts(n: int) -> np.ndarray:
 
 @serial
 def _partition(
-    levels: np.ndarray, x: np.ndarray, cuts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Edges halfway between distinct points near the `cuts`, and the mass below each edge."""
-    edges, below, count = np.empty(len(cuts)), np.empty(len(cuts)), 0
-    for k, cut in enumerate(cuts):
-        i = k if len(cuts) == len(x) - 1 else min(np.searchsorted(levels, cut - 1e-14), len(x) - 1)
-        i = np.searchsorted(x, x[i], side="right")
-        if i < len(x) and (count == 0 or levels[i - 1] > below[count - 1]):
-            edges[count], below[count] = 0.5 * (x[i - 1] + x[i]), levels[i - 1]
-            count += 1
-    return edges[:count], below[:count]
+    levels: np.ndarray, rows: np.ndarray, cuts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, float]:
+    """For each row: edges halfway between distinct points near the `cuts`, the mass below each
+    edge, and how many edges there are. Then the least and the greatest of all points.
+    """
+    shape, least, most = (len(rows), len(cuts)), math.inf, -math.inf
+    edges, below, counts = np.empty(shape), np.empty(shape), np.empty(len(rows), np.int64)
+    places = np.arange(len(cuts))
+    for k in range(0 if len(cuts) == len(levels) - 1 else len(cuts)):
+        places[k] = min(np.searchsorted(levels, cuts[k] - 1e-14), len(levels) - 1)
+    for r, x in enumerate(rows):
+        count = i = 0
+        for k, place in enumerate(places):
+            edges[r, k], i = x[0], max(i, place + 1)
+            while i < len(x) and x[i] == x[place]:
+                i += 1
+            if i < len(x) and (count == 0 or levels[i - 1] > below[r, count - 1]):
+                edges[r, count], below[r, count] = 0.5 * (x[i - 1] + x[i]), levels[i - 1]
+                count += 1
+        counts[r], least, most = count, min(least, x[0]), max(most, x[-1])
+    return edges, below, counts, least, most
 
 
-@serial
 def _masses(below: np.ndarray) -> np.ndarray:
-    return np.append(below, 1.0) - np.append(0.0, below)
+    return np.diff(np.concatenate([[0], below, [1]]))
 
 
 @serial
-def _divergence(below: np.ndarray, their_below: np.ndarray) -> float:
-    """Σ p log(p / q) over the bins, or NaN if rounding has swallowed some q."""
-    p, q = _masses(below), _masses(their_below)
-    return max(np.sum(p * np.log(p / q)), 0.0) if q.min() > 1e-11 else np.nan
+def _divergences(below: np.ndarray, their_below: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Σ p log(p / q) for each row, or NaN if there is one bin or rounding has swallowed some q."""
+    out = np.empty(len(counts))
+    for r, count in enumerate(counts):
+        total = 0.0 if count else math.nan
+        for k in range(count + 1):
+            p = (below[r, k] if k < count else 1) - (below[r, k - 1] if k else 0)
+            q = (their_below[r, k] if k < count else 1) - (their_below[r, k - 1] if k else 0)
+            total += p * math.log(p / q) if q > 1e-11 else math.nan
+        out[r] = 0.0 if total < 0 else total
+    return out
+
+
+def _cdf(nu: Law, edges: np.ndarray) -> np.ndarray:
+    return array(nu.cdf(torch.from_numpy(edges.ravel())), *edges.shape)
 
 
 def _binned(mu: Measure, nu: Measure | Law) -> float:
-    levels, x = line.ordered(mu)
-    edges, below = _partition(levels, x, _cuts(len(x)))
+    (levels,), (x,) = line.ordered(mu)
+    (edges,), (below,), counts, _, _ = _partition(levels, x[None], _cuts(len(x)))
+    edges, below = edges[: counts[0]], below[: counts[0]]
     if isinstance(nu, Measure):
         return _against_sample(x, edges, below, nu)
     try:
-        their_below = array(nu.cdf(torch.from_numpy(edges)), -1)
+        their_below = _cdf(nu, edges)
     except NotImplementedError:
         return _by_neighbours(mu, nu)
-    value = _divergence(below, their_below) if len(edges) else math.nan
+    value = _divergences(below[None], their_below[None], counts)[0]
     if math.isnan(value):
         # Far in a tail, or for a single atom, the density resolves what the cdf cannot.
         p, q, ends = _masses(below), _masses(their_below), np.r_[x[0], edges, x[-1]]
@@ -107,25 +146,28 @@ def _binned(mu: Measure, nu: Measure | Law) -> float:
         logs = _log_density(nu, nodes[..., None]).logsumexp(-1).numpy() + np.log(widths / 8)
         logs = np.where((q > 1e-11) & (len(q) > 1), np.log(q.clip(1e-300)), logs)
         value = max(float(p @ (np.log(p) - logs)), 0.0)
-    return value + _outside_support(nu, x)
+    return value + _outside_support(nu, x[0], x[-1])
 
 
-def _outside_support(nu: Law, x: np.ndarray) -> float:
+def _outside_support(nu: Law, least: float, most: float) -> float:
     """∞ if an extreme point has density zero, which a wide outer bin would hide."""
     inside = vars(nu).setdefault("_inside", [math.inf, -math.inf])
-    if x[0] < inside[0] or x[-1] > inside[1]:
+    if least < inside[0] or most > inside[1]:
         try:
-            if nu.log_density(torch.tensor([[x[0]], [x[-1]]])).min() == -math.inf:
+            if (
+                nu.log_density(torch.tensor([[least], [most]], dtype=torch.float64)).min()
+                == -math.inf
+            ):
                 return math.inf
         except NotImplementedError:
             return 0.0
-        inside[:] = min(x[0], inside[0]), max(x[-1], inside[1])
+        inside[:] = min(least, inside[0]), max(most, inside[1])
     return 0.0
 
 
 def _against_sample(x: np.ndarray, edges: np.ndarray, below: np.ndarray, nu: Measure) -> float:
     """A bin that the sample of ν misses gets half an atom, so the estimate is at most log 2M."""
-    levels, y = line.ordered(nu)
+    (levels,), (y,) = line.ordered(nu)
     # The outer bins end where μ does, give or take the gap to the next edge.
     gaps = (edges[0] - x[0], x[-1] - edges[-1]) if len(edges) else (0.0, 0.0)
     ends = np.r_[np.nextafter(x[0] - gaps[0], -np.inf), edges, x[-1] + gaps[1]]

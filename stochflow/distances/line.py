@@ -10,43 +10,63 @@ from torch import Tensor
 from stochflow.errors import InputError
 from stochflow.laws import Law, Measure
 from stochflow.numerics.compiled import array
+from stochflow.numerics.sorting import sort_rows
 from stochflow.numerics.transport import Quantiles
 
 Table = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _PIECES = 2048
-_NONE = np.empty(0)
+NO_SLOPES = np.empty(0)
 
 
 @functools.lru_cache(maxsize=4)
 def _equal_levels(n: int) -> np.ndarray:
-    return np.arange(1, n + 1) / n
+    return np.arange(1, n + 1)[None] / n
+
+
+def in_order(x: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The cumulative weights and the sorted points of each row of x, which it may overwrite.
+
+    `None` means equal weights, whose levels are a single row.
+    """
+    if weights is None:
+        return _equal_levels(x.shape[1]), sort_rows(x).astype(float, copy=False)
+    order = np.argsort(x)
+    levels = np.take_along_axis(weights, order, 1).cumsum(1)
+    return levels / levels[:, -1:], np.take_along_axis(x, order, 1).astype(float, copy=False)
+
+
+def row_weights(mu: Measure) -> np.ndarray | None:
+    """The weights, as `in_order` takes them."""
+    return None if mu.equal_weights else array(mu.weights, -1, mu.size)
+
+
+def rows(mu: Measure) -> tuple[np.ndarray, np.ndarray]:
+    """`in_order` for a measure on the line, with a row for each replica."""
+
+    def sort() -> tuple[np.ndarray, np.ndarray]:
+        x = mu.points.numpy(force=True)
+        return in_order(x.copy().reshape(-1, x.shape[-2]), row_weights(mu))
+
+    return mu.remember("rows", sort)
 
 
 def ordered(mu: Measure) -> tuple[np.ndarray, np.ndarray]:
-    """The cumulative weights and the sorted points of a single measure on the line."""
-
-    def sort() -> tuple[np.ndarray, np.ndarray]:
-        x = array(mu.points, -1)
-        if mu.equal_weights:
-            return _equal_levels(len(x)), np.sort(x)
-        w = array(mu.weights, -1)
-        order = np.argsort(x := x[w > 0])
-        levels = np.cumsum(w[w > 0][order])
-        return levels / levels[-1], x[order]
-
-    return mu.remember("ordered", sort)
+    """`rows` of a single measure, without its empty atoms."""
+    if (w := row_weights(mu)) is None or w.all():
+        return rows(mu)
+    return in_order(array(mu.points, 1, -1)[w > 0][None], w[w > 0][None])
 
 
 def table(nu: Measure | Law) -> Table:
-    """The levels, starts and slopes of the quantile function's pieces."""
+    """The levels and starts of the quantile function's pieces, in rows, and their slopes."""
     if isinstance(nu, Measure):
-        return (*ordered(nu), _NONE)
+        return (*rows(nu), NO_SLOPES)
     if "_quantiles" in vars(nu):
         return vars(nu)["_quantiles"]
     with torch.enable_grad():
         pieces = quantiles(nu)
-    levels, starts, slopes = (array(part, -1) for part in pieces)  # type: ignore[arg-type]
+    levels, starts, (slopes,) = (array(part, 1, -1) for part in pieces)  # type: ignore[arg-type]
     if not (pieces.starts.requires_grad or _is_fitted(nu)):
         vars(nu)["_quantiles"] = levels, starts, slopes
     return levels, starts, slopes

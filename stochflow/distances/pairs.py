@@ -3,14 +3,15 @@
 import itertools
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.errors import InputError
 from stochflow.laws import Atoms, Euclidean, Law, Measure, as_law
 from stochflow.laws.adoption import adopt
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.laws.measure import joint_batch
+from stochflow.numerics.compiled import tensor
 
 
 def pair(mu: LawLike, nu: LawLike, *, symmetric: bool = True) -> tuple[Measure, Measure | Law]:
@@ -30,15 +31,18 @@ def pair(mu: LawLike, nu: LawLike, *, symmetric: bool = True) -> tuple[Measure, 
     return mu, second.measure if isinstance(second, Atoms) else second
 
 
-def points_only(nu: Measure | Law, what: str) -> Measure:
-    """ν, which this distance needs as points."""
+def followed(nu: Measure | Law) -> bool:
+    """Whether autograd may need to follow ν. A law gets its table only if it need not."""
+    if not torch.is_grad_enabled():
+        return False
     if isinstance(nu, Measure):
-        return nu
-    if not hasattr(nu, "measure"):
-        raise InputError(
-            f"{what} needs points, not {nu!r}; pass a sample, as from sf.as_law(law).sample(10_000)"
-        )
-    return nu.measure
+        return nu.points.requires_grad or nu.weights.requires_grad
+    return "_quantiles" not in vars(nu)
+
+
+def per_replica(values: np.ndarray, mu: Measure) -> Tensor:
+    """One number for each replica of μ, in a tensor like its points."""
+    return tensor(values.reshape(mu.batch), mu.points)
 
 
 def each_replica(f: Callable[..., Tensor | float], mu: Measure, *others: Measure | Law) -> Tensor:

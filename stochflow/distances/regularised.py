@@ -1,13 +1,18 @@
 """The Sinkhorn divergence (Feydy et al., 2019)."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.distances.pairs import each_replica, pair, points_only
-from stochflow.distances.transport import ground_cost, order
+from stochflow.distances.pairs import each_replica, followed, pair
+from stochflow.distances.transport import ground_cost, order, require_few_pairs
 from stochflow.errors import InputError, positive
 from stochflow.laws import Measure
-from stochflow.laws.convert import LawLike
+from stochflow.laws.convert import LawLike, as_measure
+from stochflow.numerics.compiled import array
+from stochflow.numerics.sinkhorn import RANGE, Plan
 
 _ROUNDS, _SWEEPS, _TOLERANCE = 2000, 20, 1e-6
 
@@ -18,63 +23,92 @@ def sinkhorn(mu: LawLike, nu: LawLike, regularisation: float, p: float = 2) -> T
     OT is the least ∫ ‖x − y‖^p dπ + ε KL(π ‖ μ ⊗ ν) over couplings π.
     """
     mu, nu = pair(mu, nu)
-    nu = points_only(nu, "the Sinkhorn divergence")
+    nu = as_measure(nu, "nu, for the Sinkhorn divergence,")
     epsilon, p = positive("regularisation", regularisation), order("p", p)
 
-    def own(m: Measure) -> Tensor:
+    def own(m: Measure) -> Tensor | float:
         return m.remember(("sinkhorn", epsilon, p), lambda: _transport(m, m, epsilon, p))
 
-    def divergence(a: Measure, b: Measure) -> Tensor:
-        return (_transport(a, b, epsilon, p) - (own(a) + own(b)) / 2).clamp(min=0)
+    def divergence(a: Measure, b: Measure) -> Tensor | float:
+        value = _transport(a, b, epsilon, p) - (own(a) + own(b)) / 2
+        return value.clamp(min=0) if isinstance(value, Tensor) else max(value, 0.0)
 
     return each_replica(divergence, mu, nu)
 
 
-def _transport(mu: Measure, nu: Measure, epsilon: float, p: float) -> Tensor:
-    cost = ground_cost(mu, nu, p)
-    a, b = (w / w.sum() for w in (mu.weights.to(cost), nu.weights.to(cost)))
-    with torch.no_grad():
-        f, g = _potentials(cost, a, b, epsilon, symmetric=mu is nu)
-    if not (torch.is_grad_enabled() and (cost.requires_grad or a.requires_grad or b.requires_grad)):
-        return a @ f + b @ g
+def _transport(mu: Measure, nu: Measure, epsilon: float, p: float) -> Tensor | float:
+    require_few_pairs(mu, nu)
+    (x, a, centre, radius), (y, b, other, reach) = _prepared(mu), _prepared(nu)
+    period = mu.space.period or 0.0
+    if mu.points.is_cpu:
+        plan: Plan | _TorchPlan = Plan(x, x if mu is nu else y, a, b, p, period)
+    else:
+        plan = _TorchPlan(mu, nu, p)
+    value = _cool(plan, (radius + math.dist(centre, other) + reach) ** p, epsilon)
+    if not (followed(mu) or followed(nu)):
+        return value
     # At the optimum, the dual objective has the right derivatives with the potentials held fixed.
-    return (
-        a @ f
-        + b @ g
-        - epsilon * (a @ ((f[:, None] + g - cost) / epsilon).clamp(max=600).exp() @ b - 1)
-    )
+    cost = ground_cost(mu, nu, p)
+    f, g = (torch.as_tensor(potential).to(cost) for potential in (plan.f, plan.g))
+    v, w = _weights(mu, cost), _weights(nu, cost)
+    mass = v @ ((f[:, None] + g - cost) / epsilon).clamp(max=600).exp() @ w
+    return v @ f + w @ g - epsilon * (mass - 1)
 
 
-def _potentials(
-    cost: Tensor, a: Tensor, b: Tensor, target: float, symmetric: bool
-) -> tuple[Tensor, Tensor]:
-    """Cool ε down to the target.
+def _prepared(mu: Measure) -> tuple[np.ndarray, np.ndarray, list[float], float]:
+    """The points, weights that sum to one in float64, and a ball that holds the points."""
 
-    Each round rebuilds the kernel in logarithms, so none underflows.
-    """
-    epsilon, g = max(target, cost.max().item() / 50), torch.zeros_like(b)
-    values: list[float] = []
-    for _ in range(_ROUNDS):
-        f = -epsilon * ((g - cost) / epsilon + b.log()).logsumexp(1)
-        g = -epsilon * ((f[:, None] - cost) / epsilon + a.log()[:, None]).logsumexp(0)
-        if symmetric:
-            f = g = (f + g) / 2
-        kernel = ((f[:, None] + g - cost) / epsilon).clamp_(-200, 200).exp_()
+    def prepare() -> tuple[np.ndarray, np.ndarray, list[float], float]:
+        x, w = array(mu.points, mu.size, -1), array(mu.weights, -1)
+        offsets = x - (centre := w @ x)
+        return x, w / w.sum(), centre.tolist(), math.sqrt(np.vecdot(offsets, offsets).max())
+
+    return mu.remember("ball", prepare)
+
+
+def _weights(mu: Measure, like: Tensor) -> Tensor:
+    return (w := mu.weights.to(like)) / w.sum()
+
+
+class _TorchPlan:
+    """`Plan` for other devices, with plain steps."""
+
+    @torch.no_grad()
+    def __init__(self, mu: Measure, nu: Measure, p: float) -> None:
+        self.cost, self.own = ground_cost(mu, nu, p), mu is nu
+        self.a, self.b = _weights(mu, self.cost), _weights(nu, self.cost)
+        self.f, self.g = torch.zeros_like(self.a), torch.zeros_like(self.b)
+
+    def relax(self, epsilon: float, sweeps: int, tolerance: float) -> tuple[float, float]:
+        """As `Plan.relax`. It takes all the sweeps, since a test would stall the device."""
+        a, b = self.a, self.b
+        kernel = ((self.f[:, None] + self.g - self.cost) / epsilon).clamp_(-RANGE, RANGE).exp_()
         u, v = torch.ones_like(a), torch.ones_like(b)
-        for _ in range(_SWEEPS if epsilon > target else 5 * _SWEEPS):
+        for _ in range(sweeps):
             u = 1 / (kernel @ (b * v))
-            u, v = ((u * v).sqrt(),) * 2 if symmetric else (u, 1 / ((a * u) @ kernel))
-        f, g = f + epsilon * u.log(), g + epsilon * v.log()
-        if epsilon == target:
-            values.append((a @ f + b @ g).item())
-            misplaced = a @ (u * (kernel @ (b * v)) - 1).abs()
-            # The dual value rises like 1/rounds at worst, so the last half bounds what is left.
-            rise = values[-1] - values[len(values) // 2 - 1]
-            if misplaced < _TOLERANCE or (
-                len(values) > 3 and misplaced < 1e-3 and rise < _TOLERANCE * values[-1]
-            ):
-                return f, g
-        epsilon = max(target, epsilon / 3)
+            u, v = ((u * v).sqrt(),) * 2 if self.own else (u, 1 / ((a * u) @ kernel))
+        self.f, self.g = self.f + epsilon * u.log(), self.g + epsilon * v.log()
+        misplaced = a @ (u * (kernel @ (b * v)) - 1).abs()
+        return (a @ self.f + b @ self.g).item(), misplaced.item()
+
+
+def _cool(plan: Plan | _TorchPlan, dearest: float, target: float) -> float:
+    """Lower ε to the target, from where no entry of the plan is out of range."""
+    epsilon, values = max(target, dearest / RANGE), []
+    # Where ε is far above the costs, even the first plan misplaces little.
+    tolerance = max(_TOLERANCE * min(1, dearest / target), 1e-12)
+    for _ in range(_ROUNDS):
+        if epsilon > target:
+            plan.relax(epsilon, _SWEEPS, 1e-3)
+            epsilon = max(target, epsilon / 3)
+            continue
+        value, misplaced = plan.relax(target, 5 * _SWEEPS, tolerance)
+        values.append(value)
+        # The dual value rises like 1/rounds at worst, so the last half bounds what is left.
+        rise = value - values[len(values) // 2 - 1]
+        settled = len(values) > 3 and misplaced < 1e-3 and rise < _TOLERANCE * value
+        if misplaced < tolerance or settled or math.isnan(value):
+            return value
     raise InputError(
         f"Sinkhorn's iteration did not converge at regularisation {target:g}; raise it, or use "
         "wasserstein"

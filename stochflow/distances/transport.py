@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from stochflow.distances import line
-from stochflow.distances.pairs import each_replica, pair, points_only
+from stochflow.distances.pairs import each_replica, followed, pair, per_replica
 from stochflow.errors import InputError, finite, whole
 from stochflow.laws import Law, Measure, Normal
-from stochflow.laws.convert import LawLike
+from stochflow.laws.convert import LawLike, as_measure
 from stochflow.numerics.autodiff import safe_sqrt
-from stochflow.numerics.compiled import array
-from stochflow.numerics.transport import Quantiles, merged_cost, plain_cost
+from stochflow.numerics.compiled import array, room
+from stochflow.numerics.transport import Quantiles, merged_cost, plain_cost, row_costs
 
 MAX_PAIRS = 2 * 10**8
+_PROJECTED = 2**24  # The most projections of points that are held at once, or kept.
 
 
 def order(name: str, p: float) -> float:
@@ -35,8 +36,16 @@ def wasserstein(mu: LawLike, nu: LawLike, p: float = 2) -> Tensor:
     mu, nu = pair(mu, nu)
     p = order("p", p)
     if mu.dimension == 1:
-        return each_replica(lambda a, b: _root(_line_cost(a, b, p), p), mu, nu)
-    nu = points_only(nu, f"W_p in {mu.dimension} dimensions")
+        pieces = line.table(nu)
+        if not isinstance(nu, Measure):
+            if not mu.space.period:
+                _require_moment(nu, pieces, p)
+        elif nu.batch and nu.batch != mu.batch:
+            return each_replica(lambda a, b: wasserstein(a, b, p), mu, nu)
+        if mu.space.period or followed(mu) or followed(nu):
+            return each_replica(lambda a, b: _root(_line_cost(a, b, p), p), mu, nu)
+        return per_replica(row_costs(*line.rows(mu), *pieces, p) ** (1 / p), mu)
+    nu = as_measure(nu, f"nu, for W_p in {mu.dimension} dimensions,")
     return each_replica(lambda a, b: _root(_programme_cost(a, b, p), p), mu, nu)
 
 
@@ -45,43 +54,58 @@ def sliced_wasserstein(
 ) -> Tensor:
     """The p-mean of W_p between the projections on random directions, which the seed fixes."""
     mu, nu = pair(mu, nu)
-    nu, p = points_only(nu, "the sliced distance"), order("p", p)
+    nu, p = as_measure(nu, "nu, for the sliced distance,"), order("p", p)
     if mu.space.period:
         raise InputError("a torus has no straight projections; use wasserstein or sinkhorn")
-    directions = Normal(torch.zeros(mu.dimension)).sample(whole("projections", projections), seed)
-    directions = torch.nn.functional.normalize(directions, dim=-1)[..., None]
+    count, seed = whole("projections", projections), whole("seed", seed, least=0)
+    if mu.dimension == 1:
+        return wasserstein(mu, nu, p)
+    directions = _directions(mu.dimension, count, seed)
 
     def sliced(a: Measure, b: Measure) -> Tensor | float:
-        costs = (_line_cost(_projected(a, e), _projected(b, e), p) for e in directions)
-        return _root(sum(costs) / len(directions), p)
+        if followed(a) or followed(b):
+            costs = (_line_cost(_projected(a, e), _projected(b, e), p) for e in directions)
+            return _root(sum(costs) / count, p)
+        total, step = 0.0, max(_PROJECTED // max(a.size, b.size), 1)
+        for first in range(0, count, step):
+            block = directions[first : first + step]
+            project = functools.partial(_in_order, b, block)
+            kept = count * b.size <= _PROJECTED
+            theirs = b.remember((count, seed, first, step), project) if kept else project()
+            total += row_costs(*_in_order(a, block), *theirs, line.NO_SLOPES, p).sum()
+        return (total / count) ** (1 / p)
 
     return each_replica(sliced, mu, nu)
 
 
+@functools.lru_cache(maxsize=4)
+@torch.inference_mode(False)
+def _directions(dimension: int, count: int, seed: int) -> Tensor:
+    return torch.nn.functional.normalize(Normal(torch.zeros(dimension)).sample(count, seed), dim=-1)
+
+
 def _projected(mu: Measure, direction: Tensor) -> Measure:
-    return mu.with_points(mu.points @ direction.to(mu.points))
+    return mu.with_points(mu.points @ direction[:, None].to(mu.points))
+
+
+@torch.no_grad()
+def _in_order(mu: Measure, directions: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    x, shape = mu.points, (len(directions), mu.size)
+    projections = torch.mm(directions.to(x), x.T, out=room(x[:, 0].expand(shape)))
+    return line.in_order(projections.numpy(force=True), line.row_weights(mu))
 
 
 def _root(cost: Tensor | float, p: float) -> Tensor | float:
     return safe_sqrt(cost) ** (2 / p) if isinstance(cost, Tensor) and p > 1 else cost ** (1 / p)
 
 
-def _followed(nu: Measure | Law) -> bool:
-    if isinstance(nu, Measure):
-        return nu.points.requires_grad or nu.weights.requires_grad
-    return "_quantiles" not in vars(nu)
-
-
 def _line_cost(mu: Measure, nu: Measure | Law, p: float) -> Tensor | float:
-    (levels, x), pieces, period = line.ordered(mu), line.table(nu), mu.space.period
-    if period:
-        turn, cost = _best_turn(levels, x, pieces, period, p)
-    else:
-        cost = merged_cost(levels, x, *pieces, p)
-        if not isinstance(nu, Measure):
-            _require_moment(nu, pieces, p)
-    if not (torch.is_grad_enabled() and (_followed(mu) or _followed(nu))):
-        return cost
+    """W_p^p for one replica, on a circle or with a gradient."""
+    if period := mu.space.period:
+        ((levels,), (x,)), ((ends,), (starts,), slopes) = line.ordered(mu), line.table(nu)
+        turn, cost = _best_turn(levels, x, (ends, starts, slopes), period, p)
+        if not (followed(mu) or followed(nu)):
+            return cost
     mine, theirs = line.quantiles(mu), line.quantiles(nu)
     if period:
         index, laps = _turned(mine.levels.numpy(force=True), turn)
@@ -96,7 +120,7 @@ def _require_moment(nu: Law, pieces: line.Table, p: float) -> None:
     """The table stops near 1e-13, so what lies beyond must not matter."""
     known = vars(nu).setdefault("_moments", set())
     if p not in known:
-        levels, starts, _ = pieces
+        (levels,), (starts,), _ = pieces
         shares = np.diff(levels, prepend=0) * abs(starts - starts[len(starts) // 2]) ** p
         if shares[(levels < 1e-11) | (levels > 1 - 1e-11)].sum() > 1e-3 * shares.sum():
             raise InputError(
@@ -141,13 +165,18 @@ def _best_turn(
     return best, cost(best)
 
 
-def ground_cost(mu: Measure, nu: Measure, p: float) -> Tensor:
-    """‖x − y‖^p for all pairs, from differences, so that nothing cancels far from the origin."""
+def require_few_pairs(mu: Measure, nu: Measure) -> None:
+    """Refuse a matrix of costs that would not fit in memory."""
     if mu.size * nu.size > MAX_PAIRS:
         raise InputError(
             f"transport between {mu.size} and {nu.size} points is over the limit of "
             f"{MAX_PAIRS:.0e} pairs; use sliced_wasserstein, or fewer points"
         )
+
+
+def ground_cost(mu: Measure, nu: Measure, p: float) -> Tensor:
+    """‖x − y‖^p for all pairs, from differences, so that nothing cancels far from the origin."""
+    require_few_pairs(mu, nu)
     x, y = mu.points.double(), nu.points.to(mu.points.device).double()
     if mu.space.period is None and not (x.requires_grad or y.requires_grad):
         return torch.cdist(x, y, compute_mode="donot_use_mm_for_euclid_dist").pow_(p)

@@ -1,5 +1,6 @@
 """Metrics of the minimisation that a Langevin dynamics performs."""
 
+import functools
 import math
 
 import attrs
@@ -10,9 +11,9 @@ from stochflow import distances
 from stochflow.dynamics.langevin import overdamped
 from stochflow.errors import InputError
 from stochflow.functionals import Functional
-from stochflow.kernels.features import feature_mean
-from stochflow.laws import Box, Measure, Normal
+from stochflow.laws import Box, Normal
 from stochflow.metrics.base import Metric, Snapshot
+from stochflow.numerics.characteristic import wave_sums
 
 _WAVES = 32
 
@@ -70,25 +71,25 @@ class GibbsResidual(Metric):
         if isinstance(mu.space, Box) or not model.temperature_at(t) > 0:
             raise InputError("GibbsResidual needs a positive temperature and a space without walls")
         score = model.drift(t, mu) / model.temperature_at(t)
-        waves = Normal(torch.zeros(mu.dimension)).sample(_WAVES).to(score)
+        waves = _waves(mu.dimension, bool(mu.space.period), score.dtype, score.device)
         if mu.space.period:
-            unit, waves = (
-                torch.full_like(mu.mean(), mu.space.period / (2 * math.pi)),
-                (2 * waves).round(),
-            )
+            unit = score.new_full((*mu.batch, mu.dimension, 1), mu.space.period / (2 * math.pi))
         else:
-            spread = mu.variance().sqrt()
-            unit, waves = torch.where(spread > 0, spread, 1), waves / math.sqrt(mu.dimension)
+            variance = mu.variance().unsqueeze(-1)
+            unit = (variance + variance.logical_not()).sqrt()
+        sums = wave_sums(mu.points, mu.weights, score, waves[0] / unit)
+        # f = exp(i k·x / unit) has the gradient i k f, and the factor i swaps the two parts.
+        scores, plain = sums.split_with_sizes([mu.dimension, 1], -2)
+        terms = torch.addcmul(scores * unit.unsqueeze(-3), waves[1], plain.flip(-3))
+        return torch.linalg.vector_norm(terms, dim=(-3, -2, -1)) / math.sqrt(_WAVES)
 
-        def terms(y: Tensor) -> Tensor:
-            x, s = y.chunk(2, -1)
-            cos, sin = (f(x @ waves.T)[..., None] for f in (torch.cos, torch.sin))
-            s = s[..., None, :]
-            return torch.cat([cos * s - sin * waves, sin * s + cos * waves], -1).flatten(-2)
 
-        unit = unit[..., None, :]
-        both = Measure.unchecked(
-            torch.cat([mu.points / unit, score * unit], -1), mu.weights, mu.space
-        )
-        means = feature_mean(terms, 2 * _WAVES * mu.dimension, both)
-        return torch.linalg.vector_norm(means, dim=(-2, -1)) / math.sqrt(_WAVES)
+@functools.lru_cache(maxsize=4)
+@torch.inference_mode(False)
+def _waves(
+    dimension: int, periodic: bool, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The wave vectors k as columns, in turns; and −k above k."""
+    k = Normal(torch.zeros(dimension)).sample(_WAVES).T.contiguous()
+    k = ((2 * k).round() if periodic else k / math.sqrt(dimension)).to(device, dtype)
+    return k / (2 * math.pi), torch.stack([-k, k])

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.numerics.compiled import inline, serial
+from stochflow.numerics.compiled import inline, reduction, serial
 
-_GAUSS = 12**-0.5
+_GAUSS, _STRIDE = 12**-0.5, np.uint64(16)
 
 
 class Quantiles(NamedTuple):
@@ -32,6 +32,29 @@ def _mean_power(a: float, b: float, p: float) -> float:
     return 0.5 * (abs(middle - offset) ** p + abs(middle + offset) ** p)
 
 
+@reduction
+def _whole_atoms(
+    levels: np.ndarray, x: np.ndarray, y: float, slope: float, origin: float, p: float
+) -> float:
+    """The integral over the atoms after the first, all within one piece."""
+
+    def term(i: int, power: float) -> float:
+        z, low, high = x[i + 1] - y, levels[i] - origin, levels[i + 1] - origin
+        return (levels[i + 1] - levels[i]) * _mean_power(z - slope * low, z - slope * high, power)
+
+    total = 0.0
+    if p == 2:  # a loop vectorises only once the power is known
+        for i in range(len(x) - 1):
+            total += term(i, 2.0)
+    elif p == 1:
+        for i in range(len(x) - 1):
+            total += term(i, 1.0)
+    else:
+        for i in range(len(x) - 1):
+            total += term(i, p)
+    return total
+
+
 @serial
 def merged_cost(
     levels: np.ndarray,
@@ -52,11 +75,41 @@ def merged_cost(
             total += (levels[i] - u) * _mean_power(
                 z - slope * (u - origin), z - slope * (levels[i] - origin), p
             )
-            u, i = levels[i], i + np.uint64(1)
+            run = i
+            while run + _STRIDE < last and levels[run + _STRIDE] <= end:
+                run += _STRIDE
+            if run > i:
+                atoms = slice(np.int64(i), np.int64(run) + 1)
+                total += _whole_atoms(levels[atoms], x[atoms], y, slope, origin, p)
+            u, i = levels[run], run + np.uint64(1)
         z = x[i] - y
         total += (end - u) * _mean_power(z - slope * (u - origin), z - slope * (end - origin), p)
         u = end
     return total
+
+
+@reduction
+def row_costs(
+    levels: np.ndarray,
+    x: np.ndarray,
+    ends: np.ndarray,
+    starts: np.ndarray,
+    slopes: np.ndarray,
+    p: float,
+) -> np.ndarray:
+    """`merged_cost` for each row. A matrix of one row serves for all, as do the `slopes`."""
+    out = np.empty(max(len(x), len(starts)))
+    for r in range(len(out)):
+        mine, a = levels[r % len(levels)], x[r % len(x)]
+        theirs, b = ends[r % len(ends)], starts[r % len(starts)]
+        apart = len(a) != len(b) or len(slopes) > 0 or (p != 1 and p != 2)
+        total = mine[0] * abs(a[0] - b[0]) ** p
+        for i in range(0 if apart else len(a) - 1):  # equal levels pair the atoms off
+            gap = abs(a[i + 1] - b[i + 1])
+            total += (mine[i + 1] - mine[i]) * (gap * gap if p == 2 else gap)
+            apart |= mine[i] != theirs[i]
+        out[r] = merged_cost(mine, a, theirs, b, slopes, p) if apart else total
+    return out
 
 
 def plain_cost(mine: Quantiles, theirs: Quantiles, p: float) -> Tensor:

@@ -9,7 +9,8 @@ from scipy import stats
 import stochflow as sf
 from stochflow import kernels
 from stochflow.distances import entropy, kl, ksd2, mmd2
-from tests.support import cloud, measures, seeds
+from stochflow.distances.neighbours import mean_log_density
+from tests.support import close, cloud, measures, seeds
 
 NORMAL = torch.distributions.Normal(0.0, 1.0)
 
@@ -109,3 +110,22 @@ def test_kl_and_entropy_in_several_dimensions(d):
 def test_entropy_of_a_uniform_sample_on_a_torus(seed):
     mu = sf.Measure(sf.laws.Uniform(0, [3, 3]).sample(1000, seed), space=sf.Torus(3))
     assert entropy(mu) == pytest.approx(math.log(9), abs=0.06)
+
+
+@pytest.mark.parametrize("space", [sf.Euclidean(), sf.Torus(2.5)])
+@pytest.mark.parametrize("digits", [15, 1, -1])
+@pytest.mark.parametrize("n", [9, 333])
+def test_the_entropy_by_sorting_equals_that_by_a_tree(space, digits, n):
+    mu = sf.Measure(cloud(0, n, batch=(2,)).points.round(decimals=digits), space=space)
+    close(entropy(mu), [-mean_log_density(one := mu[k], one) for k in range(2)], 1e-10)
+
+
+@pytest.mark.parametrize("target", [NORMAL, stats.uniform(-3, 6)])
+def test_replicas_on_the_line_have_their_own_kl(target):
+    x = cloud(0, 200, scale=0.5, batch=(3,)).points
+    x[1] = x[1].round()
+    for far in (0, 50):
+        x[2] += far
+        assert kl(sf.Measure(x), target).tolist() == pytest.approx(
+            [kl(z, target).item() for z in x]
+        )

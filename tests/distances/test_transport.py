@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import stochflow as sf
-from stochflow.distances import sinkhorn, sliced_wasserstein, wasserstein
+from stochflow.distances import regularised, sinkhorn, sliced_wasserstein, transport, wasserstein
 from tests.support import close, cloud, measures
 
 SPACES = st.sampled_from([sf.Euclidean(), sf.Torus(2.5)])
@@ -108,3 +108,56 @@ def test_gradients_are_right_and_finite_at_coincident_points(distance, d):
 def test_each_replica_has_its_own_distance():
     mu, nu = cloud(0, 20, batch=(3,)), cloud(1, 9)
     close(wasserstein(mu, nu), torch.stack([wasserstein(mu[k], nu) for k in range(3)]))
+
+
+@pytest.mark.parametrize("p", [1, 1.5, 2])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    "nu", [cloud(1, 7), cloud(1, 2001), cloud(1, 2001, batch=(2,), weighted=True), stats.uniform()]
+)
+def test_the_compiled_cost_on_the_line_equals_the_plain_one(nu, weighted, p):
+    mu = cloud(0, 2001, batch=(2,), weighted=weighted)
+    plain = wasserstein(mu.with_points(mu.points.clone().requires_grad_()), nu, p).detach()
+    close(wasserstein(mu, nu, p), plain)
+    close(wasserstein(mu.like(torch.empty((), dtype=torch.float32)), nu, p), plain, 1e-5)
+
+
+def test_many_atoms_in_each_piece_of_an_exact_law():
+    x = (np.arange(10**5) + 0.5) / 10**5
+    assert wasserstein(x + 1e3, stats.uniform(1e3), 1) == pytest.approx(1e-5 / 4, rel=1e-6)
+    assert wasserstein(x, stats.uniform(), 2) == pytest.approx(1e-5 / math.sqrt(12), rel=1e-6)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_slices_in_blocks_equal_slices_one_by_one(weighted, monkeypatch):
+    mu, nu = cloud(0, 51, 3, batch=(2,), weighted=weighted), cloud(1, 40, 3, 2, weighted=weighted)
+    plain = sliced_wasserstein(mu.with_points(mu.points.clone().requires_grad_()), nu, 2, 7)
+    close(sliced_wasserstein(mu, nu, 2, 7), plain.detach())
+    monkeypatch.setattr(transport, "_PROJECTED", 160)
+    close(sliced_wasserstein(mu, nu, 2, 7), plain.detach())
+
+
+@pytest.mark.parametrize("space", [sf.Euclidean(), sf.Torus(2.5)])
+@pytest.mark.parametrize(("p", "epsilon"), [(2, 0.3), (1, 0.05), (1.5, 3)])
+def test_both_sinkhorn_plans_give_the_value_of_pot(space, p, epsilon):
+    a, b = cloud(0, 301, 2, weighted=True, space=space), cloud(1, 70, 2, 1.5, space=space)
+
+    def by_pot(mu, nu):
+        v, w, cost = mu.weights, nu.weights, transport.ground_cost(mu, nu, p)
+        plan = ot.sinkhorn(v, w, cost, epsilon, stopThr=1e-8, numItermax=3000, warn=False)
+        return (plan * cost + epsilon * torch.xlogy(plan, plan / v[:, None] / w)).sum().item()
+
+    across, own = by_pot(a, b), by_pot(b, b)
+    assert sinkhorn(a, b, epsilon, p) == pytest.approx(across - (by_pot(a, a) + own) / 2, abs=2e-6)
+    for mu, value in ((a, across), (b, own)):
+        plan = regularised._TorchPlan(mu, b, p)
+        assert regularised._cool(plan, 200, epsilon) == pytest.approx(value, abs=2e-6)
+
+
+def test_sinkhorn_ignores_an_empty_atom_and_a_far_origin():
+    a, b = cloud(0, 20, 2), cloud(1, 30, 2)
+    padded = sf.Measure(np.r_[a.points, [[1e4, 0]]], [1] * 20 + [0])
+    assert sinkhorn(padded, b, 0.2) == pytest.approx(sinkhorn(a, b, 0.2).item(), rel=1e-8)
+    assert sinkhorn(a.points + 1e7, b.points + 1e7, 0.2) == pytest.approx(
+        sinkhorn(a, b, 0.2).item(), rel=1e-7
+    )
