@@ -1,6 +1,5 @@
 """The contract of a kernel, and the convolutions that follow from it."""
 
-import functools
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,12 +10,13 @@ from torch import Tensor
 from stochflow.derived import Derived
 from stochflow.errors import InputError
 from stochflow.kernels import probes
+from stochflow.kernels.arrays import arrays, shaped
 from stochflow.kernels.tiles import tiled_sum
 from stochflow.laws import Measure, Space
 from stochflow.laws.measure import aligned, joint_batch
 from stochflow.numerics import autodiff
-from stochflow.numerics.compiled import compilable, own_array, room, tensor
-from stochflow.numerics.inputs import Number, along
+from stochflow.numerics.compiled import compilable, room
+from stochflow.numerics.inputs import Number
 
 if TYPE_CHECKING:
     from stochflow.kernels.algebra import Sum
@@ -72,7 +72,7 @@ class Kernel(Derived):
             Kernel.convolve,
             Kernel.convolve_gradient,
         ):
-            return self._sum(signed_difference(mu, nu), x, gradient)
+            return self._sum(mu, x, gradient, nu)
         # An override may rely on weights that sum to one.
         apply = self.convolve_gradient if gradient else self.convolve
         return apply(*aligned(mu, x)) - apply(*aligned(nu.like(mu.points), x))
@@ -80,26 +80,30 @@ class Kernel(Derived):
     def form(self, space: Space, x: Tensor) -> probes.Form:
         """This kernel on `space`, for points like `x`, and what a probe has found out about it."""
         forms, key = vars(self).setdefault("_forms", {}), (space, x.shape[-1])
-        if key not in forms:
-            forms[key] = probes.examine(self.on(space, x.shape[-1]), x)
-        return forms[key]
+        if (form := forms.get(key)) is None:
+            form = forms[key] = probes.examine(self.on(space, x.shape[-1]), x)
+        return form
 
-    def _sum(self, mu: Measure, x: Tensor, gradient: bool) -> Tensor:
-        """The convolution or its gradient, for weights of any sign, by the fastest safe route."""
+    def _sum(self, mu: Measure, x: Tensor, gradient: bool, nu: Measure | None = None) -> Tensor:
+        """The convolution with μ − ν or its gradient, by the fastest safe route.
+
+        The weights may have any sign.
+        """
+        recording = torch.is_grad_enabled()
+        if nu is not None and (recording or x is not mu.points or nu.batch or not x.is_cpu):
+            mu, nu = signed_difference(mu, nu), None
         mu, x = aligned(mu, x)
         kernel, symmetric, pairs = self.form(mu.space, x)
-        plain = compilable(x, mu.points, mu.weights)
+        plain = not recording or compilable(x, mu.points, mu.weights)
         if x.is_cpu and (plain or (symmetric and not gradient)) and not probes.is_fitted(kernel, x):
-            *batch, n, d = mu.points.shape
-            y, w = own_array(mu.points, x, -1, n, d), own_array(mu.weights, x, -1, n)
-            at = y if x is mu.points else own_array(x, x, len(y), -1, d)
-            fast = kernel._compiled_sum(y, w, at, mu.space, gradient)
+            fast = kernel._compiled_sum(*arrays(mu, nu, x), mu.space, gradient)
             if fast is not None:
-                fast = np.ascontiguousarray(fast, y.dtype)
-                out = tensor(fast.reshape(*batch, -1, *[d] * gradient), x)
+                out = shaped(fast, x, gradient)
                 return (
                     out if plain else _Adjoint.apply(out, self, mu.space, mu.points, mu.weights, x)
                 )
+        if nu is not None:
+            mu = signed_difference(mu, nu)
         return (
             kernel._torch_sum(mu, x, gradient)
             if pairs is kernel
@@ -140,31 +144,14 @@ class Kernel(Derived):
         return f"{type(self).__name__}()"
 
 
-def lengths(lengthscale: Number, x: np.ndarray) -> Any:
-    """A length scale for compiled sums at the points x: a float, or an array `[d]`."""
-    if not isinstance(lengthscale, Tensor):
-        return lengthscale
-    along("lengthscale", lengthscale, torch.from_numpy(x))
-    return lengthscale.item() if lengthscale.numel() == 1 else np.array(lengthscale.tolist())
-
-
 def signed_difference(mu: Measure, nu: Measure) -> Measure:
     """μ − ν: the points of both, with the weights of ν negated."""
-    nu = nu.like(mu.points)
-    if mu.points.ndim + nu.points.ndim > 4:
-        batch = joint_batch(mu.batch, nu.batch)
-        mu, nu = mu.expand(batch), nu.remember(batch, functools.partial(nu.expand, batch))
-    out = None
-    if mu.points.nbytes > 2**20:
-        out = room(mu.points, *mu.batch, mu.size + nu.size, mu.dimension)
-    points = torch.cat([mu.points, nu.points], -2, out=out)
-    # A run keeps its weights from step to step. A CUDA graph could outlive the ones kept here.
-    steady = points.is_cpu and not mu.weights.requires_grad
-    last = nu.remember("signed weights", dict) if steady else {}
-    source, version, weights = last.get(0, (None, None, None))
-    if source is not mu.weights or version != source._version:
-        weights = torch.cat([mu.weights, -nu.weights], -1)
-        last[0] = mu.weights, mu.weights._version, weights
+    batch = joint_batch(mu.batch, nu.batch)
+    negated = nu.remember("negated", lambda: Measure.unchecked(nu.points, -nu.weights, nu.space))
+    mu, nu = mu.expand(batch), negated.like(mu.points).expand(batch)
+    size = (*batch, mu.size + nu.size)
+    points = torch.cat([mu.points, nu.points], -2, out=room(mu.points, *size, mu.dimension))
+    weights = torch.cat([mu.weights, nu.weights], -1, out=room(mu.weights, *size))
     return Measure.unchecked(points, weights, mu.space)
 
 

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import positive, whole
-from stochflow.kernels.base import Kernel, lengths
+from stochflow.kernels.arrays import lengths
+from stochflow.kernels.base import Kernel
 from stochflow.kernels.tiles import bounded, tile_size, tiled_sum
 from stochflow.laws import Measure, Space
 from stochflow.laws.measure import as_points
@@ -107,13 +108,13 @@ class Linear(FeatureKernel):
         return x
 
     def _torch_sum(self, mu: Measure, x: Tensor, gradient: bool) -> Tensor:
-        mean = mu.weights[..., None, :] @ mu.points
+        mean = mu.integrate(mu.points)[..., None, :]
         return mean.expand(x.shape).clone() if gradient else (x @ mean.mT)[..., 0]
 
     def _compiled_sum(
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
-        if y.size + x.size > 2**15:  # past this, torch's threads repay its overhead
+        if y.size + x.size > 2**12:  # past this, torch repays its overhead
             return None
         mean = w[:, None] @ y
         return mean.repeat(x.shape[1], 1) if gradient else x @ mean.mT

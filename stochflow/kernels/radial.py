@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import InputError, finite, positive
-from stochflow.kernels.base import lengths
+from stochflow.kernels.arrays import lengths
 from stochflow.kernels.stationary import StationaryKernel
 from stochflow.laws import Space
 from stochflow.numerics import radial

@@ -12,12 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stochflow.numerics.caching import cached
+
 EXACT: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True}
 REORDERED: dict[str, Any] = EXACT | {"fastmath": {"contract", "reassoc", "nsz"}}
 
 inline = numba.njit(forceinline=True, **EXACT)
-serial = numba.njit(cache=True, **EXACT)
-reduction = numba.njit(cache=True, **REORDERED)
+serial = cached(**EXACT)
+reduction = cached(**REORDERED)
 
 PARALLEL_NANOSECONDS = 60_000
 
@@ -37,7 +39,7 @@ class Loop:
         # The cache is keyed by name and not by options, so the threaded build needs its own.
         twin = types.FunctionType(body.__code__, body.__globals__, body.__name__)
         twin.__qualname__ = f"{body.__qualname__}_threaded"
-        self._threaded = numba.njit(cache=True, parallel=True, **EXACT)(twin)
+        self._threaded = cached(parallel=True, **EXACT)(twin)
 
     def __call__(self, nanoseconds: float, *arguments: Any) -> None:
         """Run the loop. `nanoseconds` is a rough estimate of its serial time."""

@@ -19,9 +19,9 @@ _TANH = (1.0, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925)
 _LOG2 = math.log(2)
 _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 
-_SINE32, _COSINE32, _ARTANH32, _EXP32, _TANH32 = (
+_SINE32, _COSINE32, _ARTANH32 = (
     tuple(map(np.float32, series[:terms]))
-    for series, terms in ((_SINE, 6), (_COSINE, 7), (_ARTANH, 5), (_EXP, 8), (_TANH, 6))
+    for series, terms in ((_SINE, 6), (_COSINE, 7), (_ARTANH, 5))
 )
 
 
@@ -119,14 +119,58 @@ def tanh(x: float) -> float:
     return x * horner(x * x, _TANH) if abs(x) < 0.05 else math.copysign((1 - e) / (1 + e), x)
 
 
+def _doubling(terms: int) -> np.ndarray:
+    """The coefficients of (2^x − 1) / x for |x| ≤ ½, which is economised to this many terms."""
+    series = np.polynomial.Polynomial([_LOG2**k / math.factorial(k) for k in range(1, 18)])
+    economised = series.convert([-0.5, 0.5], np.polynomial.Chebyshev).truncate(terms)
+    return economised.convert(kind=np.polynomial.Polynomial).coef
+
+
+_DOUBLING, _DOUBLING32 = tuple(_doubling(10).tolist()), tuple(_doubling(6).astype(np.float32))
+
+
 @inline
-def decay32(x: np.float32) -> np.float32:
-    """`decay` in single precision. It is exactly 0 past 64."""
-    inside = x if x < np.float32(64) else np.float32(64)
-    doublings = np.rint(inside * np.float32(-1 / _LOG2))
-    rest = (-inside - doublings * np.float32(0.693359375)) + doublings * np.float32(2.12194440e-4)
-    power = np.int32(np.int32(127 + np.int32(doublings)) << 23).view(np.float32)
-    return horner(rest, _EXP32) * power if x < np.float32(64) else np.float32(0)
+def _decay_parts(x: float) -> tuple[float, float]:
+    """A power of two p, and q, with exp(−x) = p (1 + q), for 0 ≤ x ≤ 600."""
+    rounded = x * (-1 / _LOG2) + (1.5 * 2**52 + 1023)  # the last bits are now the exponent
+    rest = x * (-1 / _LOG2) - (rounded - (1.5 * 2**52 + 1023))
+    power = np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
+    return power, rest * horner(rest, _DOUBLING)
+
+
+@inline
+def _decay_parts32(x: np.float32) -> tuple[np.float32, np.float32]:
+    rate, shift = np.float32(-1 / _LOG2), np.float32(1.5 * 2**23 + 127)
+    rounded = x * rate + shift
+    rest = x * rate - (rounded - shift)
+    power = np.int32(np.float32(rounded).view(np.int32) << 23).view(np.float32)
+    return power, rest * horner(rest, _DOUBLING32)
+
+
+@inline
+def _decay(x: float) -> float:
+    power, rest = _decay_parts(x)
+    return 0.0 if x > 600 else power + power * rest
+
+
+@inline
+def _decay32(x: np.float32) -> np.float32:
+    power, rest = _decay_parts32(x)
+    return np.float32(0) if x > np.float32(64) else power + power * rest
+
+
+@inline
+def _tanh(x: float) -> float:
+    power, rest = _decay_parts(40.0 if abs(x) > 20 else abs(x + x))
+    less = power * rest + (power - 1)
+    return math.copysign(less / (less + 2), x)
+
+
+@inline
+def _tanh32(x: np.float32) -> np.float32:
+    power, rest = _decay_parts32(np.float32(40) if abs(x) > np.float32(20) else abs(x + x))
+    less = power * rest + (power - np.float32(1))
+    return math.copysign(less / (less + np.float32(2)), x)
 
 
 @inline
@@ -136,14 +180,6 @@ def unit_circle32(turns: np.float32) -> tuple[np.float32, np.float32]:
     cosine, sine = half_circle32(turns + turns - halves)
     even = halves * np.float32(0.5) == np.rint(halves * np.float32(0.5))
     return (cosine, sine) if even else (-cosine, -sine)
-
-
-@inline
-def tanh32(x: np.float32) -> np.float32:
-    """`tanh` in single precision."""
-    e, one = decay32(abs(x + x)), np.float32(1)
-    large = math.copysign((one - e) / (one + e), x)
-    return large if abs(x) > np.float32(0.3) else x * horner(x * x, _TANH32)
 
 
 def _by_precision(double: Any, single: Any) -> Any:
@@ -163,7 +199,9 @@ def _by_precision(double: Any, single: Any) -> Any:
     return either
 
 
-own_decay = _by_precision(decay, decay32)
+own_decay = _by_precision(_decay, _decay32)
+"""exp(−x) for x ≥ 0, with the error of a rounded x. It is 0 well before the subnormals."""
+
 own_log = _by_precision(log, log32)
-own_tanh = _by_precision(tanh, tanh32)
+own_tanh = _by_precision(_tanh, _tanh32)
 own_circle = _by_precision(unit_circle, unit_circle32)

@@ -21,7 +21,7 @@ from stochflow.numerics.compiled import EXACT, PARALLEL_NANOSECONDS, Loop, reduc
 from stochflow.numerics.multiply import add_dots, add_pulls, dots, squares
 
 SIDE = 64
-_THIN = 2  # up to this many columns, a pull fills its vectors with pairs
+_THIN = 4  # up to this many columns, a pull fills its vectors with pairs
 STRIDE = SIDE * SIDE + 80
 """Entry i of matrix k is at `k * STRIDE + i`. The excess keeps matrices apart in the cache."""
 
@@ -56,7 +56,10 @@ def transform(factory: Callable[..., Callable]) -> Callable[..., Any]:
         pointer = numba.types.CPointer
         signature = numba.void(pointer(numba.from_dtype(real)), numba.int64, pointer(numba.float64))
         options = {name: EXACT[name] for name in ("fastmath", "error_model")}
-        return numba.cfunc(signature, cache=True, **options)(body)
+        try:
+            return numba.cfunc(signature, cache=True, **options)(body)
+        except RuntimeError:  # no folder can be written
+            return numba.cfunc(signature, **options)(body)
 
     return compiled
 
@@ -130,23 +133,28 @@ def _thin_pull(
     to_y: np.ndarray,
 ) -> None:
     """One column of a pull, and of its mirror image, in which the x have the weights v."""
-    sums, loads = _scratch(x), _scratch(x)
-    for i in range(len(x)):
-        sums[i], loads[i] = 0, v[i] * x[i] if kind == DOTS else v[i]
-    for j in range(len(y)):
-        point, back = y[j], x.dtype.type(0)
-        weight = w[j] * point if kind == DOTS else w[j]
-        if kind == DIFFERENCES:
-            for i in range(len(x)):
-                term = matrix[j, i] * (x[i] - point)
-                sums[i] += term * weight
-                back -= term * loads[i]
-        else:
-            for i in range(len(x)):
-                sums[i] += matrix[j, i] * weight
-                back += matrix[j, i] * loads[i]
-        if j < len(to_y):
-            to_y[j] += back
+    sums, loads, points, images = _scratch(x), _scratch(x), _scratch(x), _scratch(x)
+    m = np.uint64(len(x))
+    # Rows of a fixed length stay in registers. The excess is idle: only whole blocks have images.
+    for i in range(SIDE):
+        points[i], load = (x[i], v[i]) if i < len(x) else (x[0], v[0])
+        sums[i], loads[i] = 0, load * points[i] if kind == DOTS else load
+    for j in range(len(y) if kind == DIFFERENCES else 0):
+        back, row = x.dtype.type(0), np.uint64(j) * m
+        for i in range(SIDE):
+            term = matrix[row + np.uint64(i)] * (points[i] - y[j])
+            sums[i] += term * w[j]
+            back -= term * loads[i]
+        images[j] = back
+    for j in range(0 if kind == DIFFERENCES else len(y)):
+        back, row = x.dtype.type(0), np.uint64(j) * m
+        weight = w[j] * y[j] if kind == DOTS else w[j]
+        for i in range(SIDE):
+            sums[i] += matrix[row + np.uint64(i)] * weight
+            back += matrix[row + np.uint64(i)] * loads[i]
+        images[j] = back
+    for j in range(len(to_y)):
+        to_y[j] += images[j]
     for i in range(len(x)):
         to_x[i] += sums[i]
 
@@ -182,7 +190,7 @@ def _pull(
         if last - first <= _THIN:
             for c in range(first, last):
                 sums = to_x[:, at + c - first], to_y[:, at + c - first]
-                _thin_pull(matrix, kind, y[:, c], w, across[c, :m], v, *sums)
+                _thin_pull(matrices[pulls[k, 0]], kind, y[:, c], w, across[c, :m], v, *sums)
         else:
             for j in range(n):
                 weight = w[j]

@@ -9,11 +9,11 @@ import numba
 import numpy as np
 import torch
 
-from stochflow.numerics.compiled import Loop, serial, share
+from stochflow.numerics.compiled import Loop, inline, reduction, serial, share
 from stochflow.numerics.multiply import add_dots, dots
 from stochflow.numerics.pairwise import DOTS, TOTAL, Plan, Term, transform
 
-_TILE, _MAX_MOMENTS = 64, 2**22
+_MAX_MOMENTS = 2**22
 
 
 def polynomial_sum(
@@ -25,7 +25,7 @@ def polynomial_sum(
     if rows * (d + 1) > _MAX_MOMENTS or rows * (d + 8) * (n + m) > n * m * (d + 16):
         return _plan(x.dtype.type, d, degree, gradient)(y, w, x, np.array([offset]))
     cost = replicas * (n + m) * (2 + 0.02 * rows * (d + 8))
-    parts = min(-(-torch.get_num_threads() // replicas), 1 + n // 4096)
+    parts = 1 if n + m < 4096 else -(-torch.get_num_threads() // replicas)
     moments = np.zeros((replicas, parts, rows, d + 1))
     out = np.empty((replicas, m, d if gradient else 1), x.dtype)
     _by_moments(cost, y, w, x, math.sqrt(offset), degree, gradient, moments, out)
@@ -53,65 +53,82 @@ def _power(real: Any, degree: int, factor: int) -> Callable:
 
 
 @serial
-def _monomials(x: np.ndarray, root: float, degree: int, table: np.ndarray) -> None:
-    """All products of `degree` − 1 entries of (x, root), with a column of `table` for each x."""
-    n, d = x.shape
-    if degree == 1:
-        table[0] = 1
-        return
-    for i in range(n):
-        for k in range(d):
-            table[k, i] = x[i, k]
-        table[d, i] = root
-    # The last rows keep the factors, while the products grow in place from the top down.
-    known, factors = d + 1, len(table) - d - 1
-    for k in range(d + 1 if degree > 2 else 0):
+def _monomials(
+    x: np.ndarray, root: float, degree: int, first: np.ndarray, table: np.ndarray
+) -> None:
+    """A column for each x: (x, root) in `first`, and its products of `degree` − 1 in `table`."""
+    (n, d), known = x.shape, 1
+    for k in range(d):
         for i in range(n):
-            table[factors + k, i] = table[k, i]
-    for _ in range(degree - 2):
-        for k in range(d, -1, -1):
+            first[k, i] = x[i, k]
+    for i in range(n):
+        first[d, i], table[0, i] = root, 1
+    for _ in range(degree - 1):
+        for k in range(d, 0, -1):
             for row in range(known):
                 for i in range(n):
-                    table[k * known + row, i] = table[row, i] * table[factors + k, i]
+                    table[k * known + row, i] = table[row, i] * first[k, i]
+        for row in range(known):
+            for i in range(n):
+                table[row, i] *= first[0, i]
         known *= d + 1
 
 
-@serial
+@inline
+def _tables(x: np.ndarray, rows: int) -> tuple[int, np.ndarray, np.ndarray]:
+    tile = min(len(x), 512 if rows < 16 else 64)
+    return (
+        tile,
+        np.empty((x.shape[1] + 1, tile + 16), x.dtype),
+        np.empty((rows, tile + 16), x.dtype),
+    )
+
+
+@reduction
 def _analyse(y: np.ndarray, w: np.ndarray, root: float, degree: int, moments: np.ndarray) -> None:
     rows, d = len(moments), y.shape[1]
-    table = np.empty((rows + d + 1, _TILE), y.dtype)
-    loads = np.empty((_TILE, d + 1), y.dtype)
-    for start in range(0, len(y), _TILE):
-        n = min(_TILE, len(y) - start)
-        _monomials(y[start : start + n], root, degree, table)
-        for i in range(n):
-            weight = w[start + i]
+    tile, first, table = _tables(y, rows)
+    loads = np.empty((tile, d + 1), y.dtype)
+    for start in range(0, len(y), max(tile, 1)):
+        points, weights = y[start : start + tile], w[start : start + tile]
+        _monomials(points, root, degree, first, table)
+        if d < 8:  # too few columns to fill a vector
+            for row in range(rows):
+                for k in range(d + 1):
+                    total = y.dtype.type(0)
+                    for i in range(len(points)):
+                        total += weights[i] * table[row, i] * first[k, i]
+                    moments[row, k] += total
+            continue
+        for i in range(len(points)):
+            weight = weights[i]
             for k in range(d):
-                loads[i, k] = weight * y[start + i, k]
+                loads[i, k] = weight * points[i, k]
             loads[i, d] = weight * root
-        add_dots((table[:rows, :n], loads[:n], moments))
+        add_dots((table, loads[: len(points)], moments))
 
 
 @serial
 def _evaluate(
     x: np.ndarray, root: float, degree: int, gradient: bool, parts: np.ndarray, out: np.ndarray
 ) -> None:
-    (_, rows, width), d = parts.shape, x.shape[1]
-    table, sums = np.empty((rows + width, _TILE), x.dtype), np.empty((_TILE, width), x.dtype)
-    moments = np.zeros((rows, width), x.dtype)
+    _, rows, width = parts.shape
+    tile, first, table = _tables(x, rows)
+    sums, moments = np.empty_like(first), np.zeros((width, rows), x.dtype)
     for part in range(len(parts)):
         for row in range(rows):
             for k in range(width):
-                moments[row, k] += parts[part, row, k] * (degree if gradient else 1)
-    for start in range(0, len(x), _TILE):
-        n = min(_TILE, len(x) - start)
-        _monomials(x[start : start + n], root, degree, table)
-        dots((table[:rows, :n].T, moments, out[start : start + n] if gradient else sums[:n]))
-        for i in range(0 if gradient else n):
-            total = root * sums[i, d]
-            for k in range(d):
-                total += x[start + i, k] * sums[i, k]
-            out[start + i, 0] = total
+                moments[k, row] += parts[part, row, k] * (degree if gradient else 1)
+    for start in range(0, len(x), max(tile, 1)):
+        points, results = x[start : start + tile], out[start : start + tile]
+        _monomials(points, root, degree, first, table)
+        dots((moments, table, sums[:, : len(points)]))
+        for k in range(0 if gradient else width):
+            for i in range(len(points)):
+                sums[0, i] = sums[k, i] * first[k, i] + (sums[0, i] if k else 0)
+        for k in range(out.shape[1]):
+            for i in range(len(points)):
+                results[i, k] = sums[k, i]
 
 
 @Loop

@@ -87,9 +87,8 @@ def derivatives(real: Any, family: int, lowest: int, highest: int, into: int) ->
                     f = (one + r) * e, -e, e * v, -(one + r) * e * v * v * v
                 else:
                     f = (one + r + third * u) * e, -third * (one + r) * e, third * e, -third * e * v
-            # A decay has no NaN, which the values must show. Only slopes are wanted alone.
             if lowest == 0:
-                m[into * STRIDE + i] = f[0] if u == u else u
+                m[into * STRIDE + i] = f[0] if family != POWER or u == u else u
             if lowest <= 1 <= highest:
                 m[(into + 1 - lowest) * STRIDE + i] = f[1] * rate
             if highest >= 2:

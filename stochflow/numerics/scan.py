@@ -3,7 +3,7 @@
 import numpy as np
 
 from stochflow.numerics.compiled import serial
-from stochflow.numerics.elementary import decay
+from stochflow.numerics.elementary import own_decay
 from stochflow.numerics.radial import DISTANCE, LAPLACE, MATERN3, MATERN5
 
 SCANNABLE = {
@@ -48,7 +48,7 @@ def _sweeps(
             points[i], weights[i] = y[r, order[r, i]], w[r, order[r, i]]
             sums[i] = at_zero * weights[i]
         for i in range(n - 1 if decays else 0):
-            factors[i] = decay((points[i + 1] - points[i]) * scale)
+            factors[i] = own_decay((points[i + 1] - points[i]) * scale)
         for direction in (1, -1):
             i = 0 if direction == 1 else n - 1
             sign = direction * scale if gradient else 1.0

@@ -69,7 +69,8 @@ def _tiles(
                 cosine, sine = y[r, j, l, 0], y[r, j, l, 1]
                 for i in range(_TILE):
                     a, b = work[l, _COS + i], work[l, _SIN + i]
-                    factor, slope = _series(a * cosine + b * sine, b * cosine - a * sine, series)
+                    across = (b - sine) * cosine - (a - cosine) * sine  # exactly 0 at x = y
+                    factor, slope = _series(a * cosine + b * sine, across, series)
                     work[l, _FACTOR + i], work[l, _SLOPE + i] = factor, slope * product[i]
                     product[i] *= factor
             # Each slope has the factors before it, and now gets those after it.
