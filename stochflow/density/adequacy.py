@@ -25,9 +25,11 @@ def cut_off(scheme: Scheme, axis: int, side: int, when: str) -> InputError:
 
 def require_wide(scheme: Scheme, masses: np.ndarray, when: str = "") -> None:
     """Continue the density past each open end at its last rate of decay."""
-    for axis, side in np.argwhere(scheme.open_ends):
-        marginal = np.moveaxis(masses.reshape(scheme.grid.cells), axis, 0)
-        last, inner = (marginal[k].sum() for k in ((-1, -2) if side else (0, 1)))
+    cells = masses.reshape(scheme.grid.cells)
+    for axis, side in scheme.open_ends:
+        marginal = cells.T if axis else cells
+        last, inner = marginal[-1 if side else 0], marginal[-2 if side else 1]
+        last, inner = (last.sum(), inner.sum()) if last.ndim else (last, inner)
         # A reflecting end flattens the profile, so count at most a tenth of the grid beyond it.
         if last * min(last / max(inner - last, 1e-300), len(marginal) / 10) > LOST_MASS:
             raise cut_off(scheme, axis, side, when)
@@ -44,7 +46,7 @@ def require_fine(densities: Sequence[Density], solve: Callable[[Grid], Sequence[
     if all(_roughness(densities[k]) < 1.2 for k in shown):
         # Halving the spacing divides the error by two at least, and by four if it is smooth.
         error = gap(solve(grid.rescaled(0.5))) if min(grid.cells) >= 8 else np.inf
-        if error > TOLERANCE and np.prod(grid.cells) * 2**grid.dimension <= MAX_CELLS:
+        if error > TOLERANCE and grid.size * 2**grid.dimension <= MAX_CELLS:
             error = gap(solve(grid.rescaled(2))) * 4 / 3
     if not error <= TOLERANCE:
         detail = (
@@ -60,12 +62,12 @@ def require_fine(densities: Sequence[Density], solve: Callable[[Grid], Sequence[
 
 def _roughness(density: Density) -> float:
     """About (spacing / width)² for a smooth bump."""
-    padded = np.pad(density.masses, 1, "wrap" if density.space.period else "edge")
-    inner = [slice(1, -1)] * density.dimension
-    return max(
-        abs(np.diff(padded[(*inner[:k], slice(None), *inner[k + 1 :])], 2, k)).sum()
-        for k in range(density.dimension)
-    )
+    masses, sums = density.masses, []
+    for lines in (masses, masses.T)[: masses.ndim]:
+        ends = (lines[-1:], lines[:1]) if density.space.period else (lines[:1], lines[-1:])
+        padded = np.concatenate([ends[0], lines, ends[1]])
+        sums.append(abs(padded[2:] + padded[:-2] - 2 * lines).sum())
+    return max(sums)
 
 
 def _gap(a: Density, b: Density) -> float:
@@ -73,7 +75,13 @@ def _gap(a: Density, b: Density) -> float:
         # The position of a bump on a circle may be free, so only its shape counts.
         spread = (2 * a.variance()).sqrt()
         return ((2 * b.variance()).sqrt() / spread - 1).abs().max().item()
-    spread = a.variance().sqrt()
-    return (
-        (((a.mean() - b.mean()).abs() + (b.variance().sqrt() - spread).abs()) / spread).max().item()
-    )
+    axes = ((_moments(a, axis), _moments(b, axis)) for axis in range(a.dimension))
+    return max((abs(m - n) + abs(s - t)) / s for (m, s), (n, t) in axes)
+
+
+def _moments(density: Density, axis: int) -> tuple[float, float]:
+    """The mean and the standard deviation of one coordinate."""
+    x, masses = density.grid.centres[axis], density.masses
+    marginal = masses.sum(1 - axis) if masses.ndim > 1 else masses
+    mean = marginal @ x
+    return mean, np.sqrt(marginal @ (x - mean) ** 2)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
-from scipy.special import logsumexp
 
 from stochflow.density.adequacy import TOLERANCE, cut_off, require_fine, require_wide
 from stochflow.density.grid import Grid
 from stochflow.density.law import Density
 from stochflow.density.projection import LOST_MASS, project
+from stochflow.density.rates import normalised
 from stochflow.density.scheme import Scheme
 from stochflow.dynamics import Dynamics, Underdamped
 from stochflow.dynamics.calculus import is_plain
@@ -45,6 +45,7 @@ def stationary(dynamics: Dynamics, grid: Grid, initial: LawLike | None = None) -
         logs = _settle(
             Scheme(dynamics, other),
             np.log(project(density, other, dynamics.space).clip(1e-300)),
+            20,
             np.inf,
         )
         return [Density(other, np.exp(logs).reshape(other.cells), dynamics.space)]
@@ -57,7 +58,7 @@ def stationary(dynamics: Dynamics, grid: Grid, initial: LawLike | None = None) -
 
 def _require_steady_noise(scheme: Scheme, masses: np.ndarray) -> None:
     first, *later = (scheme.rates(t, masses) for t in (0.0, 0.618, 41.4, 1e6))
-    if any(not np.array_equal(first.generator().data, rates.generator().data) for rates in later):
+    if any(not np.array_equal(first.generator[0], rates.generator[0]) for rates in later):
         raise InputError(
             "this dynamics changes in time, so it has no stationary law; hold its schedules "
             "constant"
@@ -73,12 +74,18 @@ def _require_steady_noise(scheme: Scheme, masses: np.ndarray) -> None:
 
 def _response(scheme: Scheme, logs: np.ndarray) -> np.ndarray:
     """The law that would be stationary if the drift stayed as it is at this one, in logarithms."""
-    return scheme.rates(0.0, np.exp(logs - logsumexp(logs))).log_equilibrium()
+    masses = np.exp(logs - logs.max())
+    masses /= masses.sum()
+    return scheme.rates(0.0, masses).log_equilibrium()
 
 
-def _linearised(scheme: Scheme, logs: np.ndarray) -> Map:
+def _linearised(scheme: Scheme, logs: np.ndarray, response: np.ndarray | None = None) -> Map:
+    """The derivative of the response. Given its value there, a cheaper and rougher one."""
+
     def apply(v: np.ndarray) -> np.ndarray:
         push = (_NUDGE * v).clip(-1, 1)
+        if response is not None:
+            return (_response(scheme, logs + push) - response) / _NUDGE
         return (_response(scheme, logs + push) - _response(scheme, logs - push)) / (2 * _NUDGE)
 
     return apply
@@ -99,9 +106,9 @@ def _solve(
     return x
 
 
-def _settle(scheme: Scheme, logs: np.ndarray, longest: float) -> np.ndarray:
+def _settle(scheme: Scheme, logs: np.ndarray, step: float, longest: float) -> np.ndarray:
     """Relax towards the response by implicit steps, which lengthen into Newton's method."""
-    step, target = min(0.25, longest), _response(scheme, logs)
+    step, target = min(step, longest), _response(scheme, logs)
     if np.array_equal(target, _response(scheme, target)):
         return target
     for count in range(1000):
@@ -110,12 +117,13 @@ def _settle(scheme: Scheme, logs: np.ndarray, longest: float) -> np.ndarray:
         # A kernel's rounding, or a bump that creeps along the cells of a torus, can leave a rest.
         if error < 1e-10 or (error < 1e-7 and step < 0.01) or (error < 1e-6 and count > 150):
             return target
-        apply, shift = _linearised(scheme, logs), 1 + 1 / step
+        apply, shift = _linearised(scheme, logs, target if step < 1e3 else None), 1 + 1 / step
         move = _solve(apply, shift, gap, weights, 1e-3)
         # The weights do not see the far tails. One explicit pass sets them.
-        size = np.sqrt(weights @ move**2) or 1.0
-        move = np.where(weights > 1e-20, move, (gap + size * apply(move / size)) / shift)
-        trial = logs + move - logsumexp(logs + move)
+        if weights.min() <= 1e-20:
+            size = np.sqrt(weights @ move**2) or 1.0
+            move = np.where(weights > 1e-20, move, (gap + size * apply(move / size)) / shift)
+        trial = normalised(logs + move)
         response = _response(scheme, trial)
         both = (weights + np.exp(trial)) / 2
         if _spread(response - trial - move / step, both) < 0.5 * _spread(gap, both):
@@ -143,10 +151,11 @@ def _stable_point(scheme: Scheme, start: np.ndarray) -> np.ndarray:
     """Settle, and slide off along the unstable direction for as long as there is one."""
     logs, longest = np.log(start + 1e-9 / len(start)), np.inf
     for _ in range(12):
-        logs = _settle(scheme, logs - logsumexp(logs), longest)
+        logs = _settle(scheme, normalised(logs), 0.25, longest)
         masses = np.exp(logs)
+        steps = min(24, len(logs) - 1)
         *_, (basis, matrix, _) = arnoldi(
-            _linearised(scheme, logs), _generic(scheme), masses, min(24, len(logs) - 1)
+            _linearised(scheme, logs), _generic(scheme), masses, steps, noise=1e-8
         )
         gains, modes = np.linalg.eig(matrix)
         k = gains.real.argmax()
@@ -167,13 +176,13 @@ def _require_no_oscillation(scheme: Scheme, masses: np.ndarray) -> None:
 
     Eigenvalues of the linearised equation near the imaginary axis are the largest of its resolvent.
     """
-    generator = scheme.rates(0.0, masses).generator()
+    generator = scheme.rates(0.0, masses).generator.matrix()
     weights = np.maximum(masses, 1e-14)
 
     def feedback(v: np.ndarray) -> np.ndarray:
         size = _spread(v, masses) or 1.0
         moved = (masses * np.exp((sign * _NUDGE / size * v).clip(-1, 1)) for sign in (1, -1))
-        up, down = (scheme.rates(0.0, m / m.sum()).generator() @ masses for m in moved)
+        up, down = (scheme.rates(0.0, m / m.sum()).generator.matrix() @ masses for m in moved)
         return (up - down) * size / (2 * _NUDGE) / weights
 
     if not feedback(_generic(scheme)).any():
@@ -205,7 +214,7 @@ def _require_nothing_outside(scheme: Scheme, density: Density) -> None:
     rates = scheme.rates(0.0, density.masses.ravel())
     if np.ptp(rates.spread) or (rates.gibbs is None and grid.dimension > 1):
         return
-    for axis, side in np.argwhere(scheme.open_ends):
+    for axis, side in scheme.open_ends:
         bounds, cells, padding = (
             np.array(grid.bounds),
             list(grid.cells),

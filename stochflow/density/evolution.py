@@ -1,15 +1,17 @@
 """The Fokker–Planck equation in time."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeGuard
 
 import numpy as np
-from scipy import sparse
 
 from stochflow.density.adequacy import require_fine, require_wide
 from stochflow.density.grid import Grid
 from stochflow.density.law import Density
 from stochflow.density.projection import project
+from stochflow.density.rates import Rates
 from stochflow.density.scheme import Scheme
 from stochflow.dynamics import Dynamics, MeanFieldLangevin
 from stochflow.errors import InputError, positive
@@ -59,26 +61,29 @@ def _is_autonomous(dynamics: Dynamics) -> TypeGuard[MeanFieldLangevin]:
 
 
 def _trial(
-    scheme: Scheme, early: sparse.dia_array, masses: np.ndarray, t: float, end: float
+    scheme: Scheme, early: Rates, masses: np.ndarray, t: float, end: float, settled: bool
 ) -> tuple[np.ndarray, float]:
     """Half a step with the rates at its start, then half with those at its end; and its error.
 
-    Each half is the exact exponential of a generator, so no step is too long to be stable.
+    Each half is the exact exponential of a generator, so no step is too long to be stable. Rates
+    that seem `settled` are first tried for the whole step, which costs less than two halves.
     """
     span = end - t
-    half = propagate(early, masses, span / 2)
-    rough = propagate(early, half, span / 2)
+    half = functools.cache(lambda: propagate(early.generator, masses, span / 2))
+    start, rest = (masses, span) if settled else (half(), span / 2)
+    rough = propagate(early.generator, start, rest)
 
-    def finished_with(time: float, law: np.ndarray) -> np.ndarray:
-        rates = scheme.rates(time, law).generator()
-        return rough if np.array_equal(rates.data, early.data) else propagate(rates, half, span / 2)
+    def finished_with(time: float, law: np.ndarray) -> tuple[np.ndarray, float]:
+        if (rates := scheme.rates(time, law)).equals(early):
+            return rough, 0.0
+        fine = propagate(rates.generator, half(), span / 2)
+        return fine, abs(fine - rough).sum()
 
     # The rates just before the end, in case a schedule switches exactly there.
-    fine = finished_with(end - 1e-9 * span, rough)
-    error = abs(fine - rough).sum()
+    fine, error = finished_with(end - 1e-9 * span, rough)
     if not _is_autonomous(scheme.dynamics):
         # A period that divides the step would not show at its ends.
-        error = max(error, abs(finished_with(t + 0.382 * span, half) - rough).sum())
+        error = max(error, finished_with(t + 0.382 * span, masses)[1])
     return fine, error
 
 
@@ -92,8 +97,8 @@ def _march(
     """The law at each of the times, by steps that adapt to `tolerance`."""
     dynamics, t, densities = scheme.dynamics, 0.0, []
     steady = _is_autonomous(dynamics) and not dynamics.functional.interacts
-    early = scheme.rates(t, masses).generator()
-    if -early.data[0].min() * times[-1] > _MAX_JUMPS:
+    early, settled = scheme.rates(t, masses), False
+    if early.generator.fastest * times[-1] > _MAX_JUMPS:
         raise InputError(
             f"t = {times[-1]:g} is too long for this grid to resolve; use density.stationary"
         )
@@ -104,17 +109,17 @@ def _march(
             end = until if t + 1.05 * step >= until else t + step
             span = end - t
             if steady:
-                masses = propagate(early, masses, span)
+                masses = propagate(early.generator, masses, span)
             else:
-                fine, error = _trial(scheme, early, masses, t, end)
+                fine, error = _trial(scheme, early, masses, t, end, settled)
                 # Near rest, the error must stay below the movement, or the free energy could rise.
-                allowed = min(tolerance, 0.25 * abs(fine - masses).sum() + 1e-10)
-                excess = error / allowed
-                proposed = span * np.clip(0.9 / np.sqrt(excess + 1e-9), 0.1, 3)
+                excess = error and error / min(tolerance, 0.25 * abs(fine - masses).sum() + 1e-10)
+                proposed = span * min(max(0.9 / math.sqrt(excess + 1e-9), 0.1), 3)
                 step = min(longest, max(proposed, step) if excess < 0.8 else proposed)
                 if excess > 1 and span > 1e-12 * end:
                     continue
-                masses, early = fine, scheme.rates(end, fine).generator()
+                masses, late = fine, scheme.rates(end, fine)
+                early = early if (settled := late.equals(early)) else late
             t = end
             watch(scheme, masses, f" at t = {t:g}")
         densities.append(

@@ -26,7 +26,7 @@ class Grid:
     cells: tuple[int, ...]
 
     def __init__(self, bounds: Sequence[tuple[float, float]], cells: int | Sequence[int]) -> None:
-        ends = torch.atleast_2d(as_tensor("bounds", bounds))
+        ends = np.atleast_2d(as_tensor("bounds", bounds).numpy(force=True))
         if ends.shape not in ((1, 2), (2, 2)) or not (ends[:, 0] < ends[:, 1]).all():
             raise InputError(
                 f"a grid needs one or two pairs (low, high) with low < high, got {bounds!r}"
@@ -45,10 +45,15 @@ class Grid:
         """The number of coordinates."""
         return len(self.cells)
 
+    @property
+    def size(self) -> int:
+        """The number of cells."""
+        return math.prod(self.cells)
+
     @functools.cached_property
     def spacing(self) -> np.ndarray:
         """The width of a cell along each axis."""
-        return np.diff(self.bounds)[:, 0] / self.cells
+        return np.array([high - low for low, high in self.bounds]) / self.cells
 
     @functools.cached_property
     def edges(self) -> list[np.ndarray]:
@@ -63,9 +68,10 @@ class Grid:
     @functools.cached_property
     def points(self) -> torch.Tensor:
         """All the centres, `[cells, d]`, with the last axis changing fastest."""
-        return torch.from_numpy(
-            np.stack(np.meshgrid(*self.centres, indexing="ij"), -1).reshape(-1, self.dimension)
-        )
+        points = np.empty((*self.cells, self.dimension))
+        for axis, centres in enumerate(self.centres):
+            points[..., axis] = centres[:, None] if axis < self.dimension - 1 else centres
+        return torch.from_numpy(points.reshape(-1, self.dimension))
 
     def measure(self, masses: np.ndarray, space: Space) -> Measure:
         """The centres, weighted by `masses`."""
@@ -81,7 +87,8 @@ class Grid:
 
         Refuses a grid that does not fit it.
         """
-        ends, slack = np.array(self.bounds), 1e-6 * np.diff(self.bounds)
+        ends = np.array(self.bounds)
+        slack = 1e-6 * (ends[:, 1:] - ends[:, :1])
         match space:
             case Euclidean():
                 return np.full_like(ends, np.inf)

@@ -44,8 +44,11 @@ def _transport(mu: Measure, nu: Measure, epsilon: float, p: float) -> Tensor | f
         plan: Plan | _TorchPlan = Plan(x, x if mu is nu else y, a, b, p, period)
     else:
         plan = _TorchPlan(mu, nu, p)
-    value = _cool(plan, (radius + math.dist(centre, other) + reach) ** p, epsilon)
-    if not (followed(mu) or followed(nu)):
+    slopes = followed(mu) or followed(nu)
+    # A symmetric dual is strongly concave, so its value errs by the square of the misplaced mass.
+    tolerance = 100 * _TOLERANCE if mu is nu and not slopes else _TOLERANCE
+    value = _cool(plan, (radius + math.dist(centre, other) + reach) ** p, epsilon, tolerance)
+    if not slopes:
         return value
     # At the optimum, the dual objective has the right derivatives with the potentials held fixed.
     cost = ground_cost(mu, nu, p)
@@ -92,11 +95,11 @@ class _TorchPlan:
         return (a @ self.f + b @ self.g).item(), misplaced.item()
 
 
-def _cool(plan: Plan | _TorchPlan, dearest: float, target: float) -> float:
+def _cool(plan: Plan | _TorchPlan, dearest: float, target: float, tolerance: float) -> float:
     """Lower ε to the target, from where no entry of the plan is out of range."""
     epsilon, values = max(target, dearest / RANGE), []
     # Where ε is far above the costs, even the first plan misplaces little.
-    tolerance = max(_TOLERANCE * min(1, dearest / target), 1e-12)
+    tolerance = max(tolerance * min(1, dearest / target), 1e-12)
     for _ in range(_ROUNDS):
         if epsilon > target:
             plan.relax(epsilon, _SWEEPS, 1e-3)

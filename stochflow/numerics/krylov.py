@@ -10,8 +10,12 @@ def arnoldi(
     start: np.ndarray,
     weights: np.ndarray | float,
     steps: int,
+    noise: float = 0.0,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
-    """After each step: the orthonormal rows, the operator in that basis, and the remainder."""
+    """After each step: the orthonormal rows, the operator in that basis, and the remainder.
+
+    It ends early once the remainder is down to rounding, or to the `noise` in the operator.
+    """
 
     def norm(v: np.ndarray) -> float:
         return float(np.sqrt(v @ (weights * v)))
@@ -26,6 +30,6 @@ def arnoldi(
             matrix[:k, k - 1] += overlaps
         matrix[k, k - 1] = rest = norm(image)
         yield basis[:k], matrix[:k, :k], rest
-        if not rest > 1e-13 * abs(matrix).max():
+        if not rest > max(1e-13 * abs(matrix).max(), noise):
             return
         basis[k] = image / rest

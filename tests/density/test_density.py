@@ -1,9 +1,10 @@
+import itertools
 import math
 
 import numpy as np
 import pytest
 import torch
-from scipy import linalg, stats
+from scipy import linalg, special, stats
 
 import stochflow as sf
 from stochflow.density import Grid, evolve, stationary
@@ -134,17 +135,30 @@ def test_the_nonlinear_equation_reaches_the_fixed_point():
     assert late.mean() == pytest.approx(0.78755, abs=1e-4)
 
 
-@pytest.mark.parametrize("time", [1e-3, 0.5, 400, 1e5])
-def test_both_propagators_give_the_matrix_exponential(time):
-    masses = np.eye(128)[5]
-    generator = (
-        Scheme(SDE(lambda t, x: 1 + 3 * x.sin(), 2.0, space=sf.Torus()), CIRCLE)
-        .rates(0, masses)
-        .generator()
-    )
-    close(
-        propagate(generator, masses, time), linalg.expm(time * generator.toarray()) @ masses, 1e-6
-    )
+@pytest.mark.parametrize("time", [1e-3, 0.5, 5, 400, 1e5])
+@pytest.mark.parametrize(
+    ("space", "cells"), [(sf.Torus(), 128), (sf.Box(0, 2 * math.pi), 128), (sf.Euclidean(), 77)]
+)
+@pytest.mark.parametrize("speed", [1, 60])
+def test_every_propagator_gives_the_matrix_exponential(time, space, cells, speed):
+    masses, dynamics = np.eye(cells)[5], SDE(lambda t, x: speed + 3 * x.sin(), 2.0, space=space)
+    generator = Scheme(dynamics, Grid(CIRCLE.bounds, cells)).rates(0, masses).generator
+    exact = linalg.expm(time * generator.matrix().toarray()) @ masses
+    close(propagate(generator, masses, time), exact, 1e-6 if time > 5 else 1e-10)
+
+
+@pytest.mark.parametrize("space", [sf.Torus(), sf.Euclidean()])
+def test_the_compiled_rates_are_those_of_scharfetter_and_gummel(space):
+    dynamics = SDE(lambda t, x: 9 * x.flip(-1).sin() ** 5, lambda t, x: 2 + x.cos(), space=space)
+    grid = Grid(CIRCLE.bounds * 2, [5, 7])
+    rates, expected = Scheme(dynamics, grid).rates(0, np.full(35, 1 / 35)), np.zeros((35, 35))
+    for axis, here in itertools.product(range(2), np.ndindex(5, 7)):
+        there = tuple((np.array(here) + np.eye(2, dtype=int)[axis]) % grid.cells)
+        if there[axis] or space.period:
+            for a, b, sign in ((here, there, -1), (there, here, 1)):
+                rate = rates.spread[axis][a] / special.exprel(sign * rates.peclet[axis][here])
+                expected[7 * b[0] + b[1], 7 * a[0] + a[1]] = rate / grid.spacing[axis] ** 2
+    close(rates.generator.matrix().toarray(), expected - np.diag(expected.sum(0)), 1e-14)
 
 
 def test_a_density_is_a_law_for_particles():

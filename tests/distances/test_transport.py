@@ -151,7 +151,7 @@ def test_both_sinkhorn_plans_give_the_value_of_pot(space, p, epsilon):
     assert sinkhorn(a, b, epsilon, p) == pytest.approx(across - (by_pot(a, a) + own) / 2, abs=2e-6)
     for mu, value in ((a, across), (b, own)):
         plan = regularised._TorchPlan(mu, b, p)
-        assert regularised._cool(plan, 200, epsilon) == pytest.approx(value, abs=2e-6)
+        assert regularised._cool(plan, 200, epsilon, 1e-6) == pytest.approx(value, abs=2e-6)
 
 
 def test_sinkhorn_ignores_an_empty_atom_and_a_far_origin():
