@@ -82,7 +82,7 @@ class Cosine(FeatureKernel):
             return cosine_sum(y[..., 0], w, x[..., 0], np.array(series), self.period, gradient)
         waves = (2 * sum(map(bool, series[1:])) + bool(series[0])) ** d // 2
         by_pairs = n * m * separable_nanoseconds(d, len(series))
-        if waves > MAX_FEATURES or 10_000 + waves * (n + m) * wave_nanoseconds(d) > by_pairs:
+        if waves > MAX_FEATURES or waves * (n + m) * wave_nanoseconds(d) > by_pairs:
             return separable_sum(y, w, x, series, self.period, gradient)
         return wave_sum(y, w, x, *_waves(tuple(series), self.period, d), gradient)
 

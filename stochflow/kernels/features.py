@@ -173,5 +173,6 @@ class RandomFourier(FeatureKernel):
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
         period = 2 * math.pi * lengths(self.lengthscale, x)
-        frequencies = self._waves(x.shape[-1]).numpy().T / period
-        return wave_sum(y, w, x, frequencies, 1 / self.frequencies, gradient)
+        frequencies = np.divide(self._waves(x.shape[-1]).numpy().T, period, order="C")
+        amplitudes = np.full(self.frequencies, 1 / self.frequencies)
+        return wave_sum(y, w, x, frequencies, amplitudes, gradient)

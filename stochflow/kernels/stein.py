@@ -1,5 +1,7 @@
 """The Stein kernel of a law (Liu, Lee and Jordan; Chwialkowski, Strathmann and Gretton; 2016)."""
 
+from typing import TypeGuard
+
 import attrs
 import numpy as np
 import torch
@@ -9,10 +11,16 @@ from stochflow.errors import InputError
 from stochflow.kernels.base import Kernel
 from stochflow.kernels.radial import Radial
 from stochflow.laws import Law, Normal, Space
+from stochflow.laws.families import Repeated
 from stochflow.numerics import autodiff
 from stochflow.numerics.compiled import own_array, tensor
 from stochflow.numerics.inputs import along
 from stochflow.numerics.stein import stein_sum
+
+
+def _is_radial(kernel: Kernel) -> TypeGuard[Radial]:
+    """Whether it is a built-in radial kernel that no subclass has redefined."""
+    return type(kernel)._compiled_sum is Radial._compiled_sum
 
 
 @attrs.frozen(eq=False)
@@ -37,10 +45,17 @@ class Stein(Kernel):
                 f"a Stein discrepancy needs a smooth kernel, and {self.kernel!r} has a kink at "
                 "zero; use InverseMultiquadric(), Gaussian() or Matern(nu=2.5)"
             )
+        if not _is_radial(self.kernel):
+            centre, near, far = (self(x, x + h * torch.eye(dimension)[:1]) for h in (0, 1e-9, 1e-7))
+            if not (near - centre).abs() <= 0.5 * (far - centre).abs() + 1e-4 * far.abs():
+                raise InputError(
+                    f"a Stein discrepancy needs the second derivative of {self.kernel!r} at zero, "
+                    "which autograd cannot find; write it without a root or norm, or use Matern()"
+                )
         return self
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
-        if isinstance(self.kernel, Radial) and type(self.kernel).profile is Radial.profile:
+        if _is_radial(self.kernel):
             return self._radial(self.kernel, x, y)
         # Each pair becomes a replica of its own, so that its derivatives stay apart.
         sx, sy = self.law.score(x)[..., :, None, :], self.law.score(y)[..., None, :, :]
@@ -61,7 +76,7 @@ class Stein(Kernel):
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
         kernel = self.kernel
-        if not (isinstance(kernel, Radial) and type(kernel)._compiled_sum is Radial._compiled_sum):
+        if not _is_radial(kernel):
             return None
         at, profile = torch.from_numpy(x), kernel._compiled_profile()[0]
         with torch.no_grad():
@@ -76,8 +91,9 @@ class Stein(Kernel):
 
     def _through_score(self, x: Tensor, cotangent: Tensor) -> Tensor:
         """The gradient of cotangent · score(x)."""
-        if type(self.law) is Normal:
-            return cotangent / -(along("scale", self.law.scale, x) ** 2)
+        law = self.law.law if type(self.law) is Repeated else self.law
+        if type(law) is Normal:
+            return cotangent / -(along("scale", law.scale, x) ** 2)
         return autodiff.gradient(self.law.score, x, cotangent)
 
     def _radial(self, kernel: Radial, x: Tensor, y: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ in vector registers, so these loops are written in LLVM's instructions. Each tak
 any shape. All but `a` must have adjacent columns, and `c` may be wider in precision.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from numba.extending import intrinsic
 
 _VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 _SUMS = 8  # enough to hide the latency of a multiply-add
+ROW = 64
 _INDEX, _LANE = ir.IntType(64), ir.IntType(32)
 
 
@@ -28,34 +30,49 @@ class _Matrix:
             cgutils.unpack_tuple(builder, part) for part in (array.shape, array.strides)
         )
         self.vector = ir.VectorType(context.get_data_type(kind.dtype), lanes)
-        self.name = f"v{lanes}f{kind.dtype.bitwidth}.p0"
+        self.name = f"v{lanes}f{kind.dtype.bitwidth}"
 
-    def _at(self, i: Any, j: Any, kind: Any) -> Any:
-        offset = self.builder.add(*map(self.builder.mul, (i, j), self.strides))
+    def _at(self, index: Any, kind: Any) -> Any:
+        offset = functools.reduce(self.builder.add, map(self.builder.mul, index, self.strides))
         start = self.builder.bitcast(self.data, cgutils.voidptr_t)
         return self.builder.bitcast(self.builder.gep(start, [offset]), kind.as_pointer())
 
-    def _masked(self, action: str, result: Any, *arguments: Any) -> Any:
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        """The LLVM intrinsic with this name, in which {} stands for the type of a vector."""
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        name = f"llvm.masked.{action}.{self.name}"
-        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
-        return self.builder.call(function, arguments)
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name.format(self.name))
+        return self.builder.call(function, arguments, fastmath=["reassoc"] * ("reduce" in name))
 
-    def repeated(self, i: Any, j: Any) -> Any:
-        entry = self.builder.load(self._at(i, j, self.vector.element))
+    def repeated(self, *index: Any) -> Any:
+        entry = self.builder.load(self._at(index, self.vector.element))
         return _splat(self.builder, entry, self.vector.count)
 
+    def whole(self, *index: Any) -> Any:
+        return self.builder.load(self._at(index, self.vector), align=4)
+
+    def add(self, index: Any, term: Any) -> None:
+        builder, at = self.builder, self._at([index], self.vector.element)
+        builder.store(builder.fadd(builder.load(at), builder.fpext(term, self.vector.element)), at)
+
     def load(self, i: Any, j: Any, mask: Any) -> Any:
-        at = self._at(i, j, self.vector)
-        return self._masked("load", self.vector, at, _LANE(4), mask, self.vector(None))
+        at = self._at((i, j), self.vector)
+        return self.call(
+            "llvm.masked.load.{}.p0", self.vector, at, _LANE(4), mask, self.vector(None)
+        )
 
     def store(self, i: Any, j: Any, mask: Any, values: Any) -> None:
-        self._masked("store", ir.VoidType(), values, self._at(i, j, self.vector), _LANE(4), mask)
+        at = self._at((i, j), self.vector)
+        self.call("llvm.masked.store.{}.p0", ir.VoidType(), values, at, _LANE(4), mask)
 
 
 def _splat(builder: Any, value: Any, lanes: int) -> Any:
     first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _LANE(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_LANE, lanes)(None))
+
+
+def _accumulate(builder: Any, total: Any, a: Any, b: Any) -> None:
+    term = builder.fmul(a, b, flags=["contract"])
+    builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
 
 
 def _panel(
@@ -74,8 +91,7 @@ def _panel(
         with cgutils.for_range(builder, b.shape[0]) as k:
             for (i, j), others, total in zip(cells, fixed, sums, strict=True):
                 pair = factors(builder, a.repeated(i, k.index), b.load(k.index, j, mask), *others)
-                term = builder.fmul(*pair, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+                _accumulate(builder, total, *pair)
         results = [builder.fpext(builder.load(total), c.vector) for total in sums]
         if add:
             results = list(map(builder.fadd, results, (c.load(*cell, mask) for cell in cells)))
@@ -98,6 +114,38 @@ def _product(factors: Callable, *, add: bool) -> Any:
         with cgutils.for_range_slice(builder, whole, width, _INDEX(lanes)) as (j, _):
             inside = builder.icmp_signed("<", order, _splat(builder, builder.sub(width, j), lanes))
             _panel(builder, factors, add, matrices, [j], inside)
+        return context.get_dummy_value()
+
+    return intrinsic(lambda _, arrays: (numba.void(arrays), emit))
+
+
+def sweep(*, differences: bool, mirrored: bool) -> Any:
+    """The function of (m, y, w, x, v, to_x, to_y) for a product with one column, all but m 1-D.
+
+    to_x[i] += Σ_j w_j m_ji and, if `mirrored`, to_y[j] += Σ_i v_i m_ji. With `differences`, the
+    terms are multiplied by x_i − y_j and by y_j − x_i. It reads `ROW` entries of x, v and each row
+    of m, whatever their lengths, and if `mirrored` they all count.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        given = zip(signature.args[0], cgutils.unpack_tuple(builder, arguments[0]), strict=True)
+        m, y, w, x, v, to_x, to_y = (_Matrix(context, builder, *array, ROW) for array in given)
+        points, loads, real = x.whole(_INDEX(0)), v.whole(_INDEX(0)), m.vector.element
+        sums = cgutils.alloca_once_value(builder, m.vector(None))
+        with cgutils.for_range(builder, m.shape[0]) as j:
+            terms = m.whole(j.index)
+            if differences:
+                terms = builder.fmul(terms, builder.fsub(points, y.repeated(j.index)))
+            _accumulate(builder, sums, terms, w.repeated(j.index))
+            if mirrored:
+                back = builder.fmul(terms, loads, flags=["contract"])
+                back = m.call("llvm.vector.reduce.fadd.{}", real, real(-0.0), back)
+                with builder.if_then(builder.icmp_signed("<", j.index, to_y.shape[0])):
+                    to_y.add(j.index, builder.fneg(back) if differences else back)
+        copy = cgutils.alloca_once_value(builder, builder.load(sums))
+        entries = builder.bitcast(copy, real.as_pointer())
+        with cgutils.for_range(builder, to_x.shape[0]) as i:
+            to_x.add(i.index, builder.load(builder.gep(entries, [i.index])))
         return context.get_dummy_value()
 
     return intrinsic(lambda _, arrays: (numba.void(arrays), emit))

@@ -14,14 +14,20 @@ import numba
 import numpy as np
 import torch
 from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from stochflow.numerics.compiled import EXACT, PARALLEL_NANOSECONDS, Loop, reduction, serial, share
-from stochflow.numerics.multiply import add_dots, add_pulls, dots, squares
+from stochflow.numerics.compiled import (
+    EXACT,
+    PARALLEL_NANOSECONDS,
+    Loop,
+    inline,
+    serial,
+    share,
+)
+from stochflow.numerics.multiply import ROW, add_dots, add_pulls, dots, squares, sweep
 
-SIDE = 64
-_THIN = 4  # up to this many columns, a pull fills its vectors with pairs
+SIDE = ROW
+_THIN = 12  # up to this many columns, a pull fills its vectors with pairs
 STRIDE = SIDE * SIDE + 80
 """Entry i of matrix k is at `k * STRIDE + i`. The excess keeps matrices apart in the cache."""
 
@@ -111,52 +117,21 @@ def _call(_: Any, address: Any, matrices: Any, entries: Any, numbers: Any) -> An
     return numba.void(*[numba.intp] * 4), emit
 
 
-@intrinsic
-def _scratch(_: Any, like: Any) -> Any:
-    """Room for a row on the stack, which the compiler knows to overlap nothing."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_data_type(like.dtype), size=SIDE)
-
-    return numba.types.CPointer(like.dtype)(like), emit
+_totals, _mirrored_totals, _gaps, _mirrored_gaps = (
+    sweep(differences=a, mirrored=b) for a in (False, True) for b in (False, True)
+)
 
 
-@reduction
-def _thin_pull(
-    matrix: np.ndarray,
-    kind: int,
-    y: np.ndarray,
-    w: np.ndarray,
-    x: np.ndarray,
-    v: np.ndarray,
-    to_x: np.ndarray,
-    to_y: np.ndarray,
-) -> None:
-    """One column of a pull, and of its mirror image, in which the x have the weights v."""
-    sums, loads, points, images = _scratch(x), _scratch(x), _scratch(x), _scratch(x)
-    m = np.uint64(len(x))
-    # Rows of a fixed length stay in registers. The excess is idle: only whole blocks have images.
-    for i in range(SIDE):
-        points[i], load = (x[i], v[i]) if i < len(x) else (x[0], v[0])
-        sums[i], loads[i] = 0, load * points[i] if kind == DOTS else load
-    for j in range(len(y) if kind == DIFFERENCES else 0):
-        back, row = x.dtype.type(0), np.uint64(j) * m
-        for i in range(SIDE):
-            term = matrix[row + np.uint64(i)] * (points[i] - y[j])
-            sums[i] += term * w[j]
-            back -= term * loads[i]
-        images[j] = back
-    for j in range(0 if kind == DIFFERENCES else len(y)):
-        back, row = x.dtype.type(0), np.uint64(j) * m
-        weight = w[j] * y[j] if kind == DOTS else w[j]
-        for i in range(SIDE):
-            sums[i] += matrix[row + np.uint64(i)] * weight
-            back += matrix[row + np.uint64(i)] * loads[i]
-        images[j] = back
-    for j in range(len(to_y)):
-        to_y[j] += images[j]
-    for i in range(len(x)):
-        to_x[i] += sums[i]
+@inline
+def _thin_pull(differences: bool, arrays: tuple[np.ndarray, ...]) -> None:
+    if differences and len(arrays[6]):
+        _mirrored_gaps(arrays)
+    elif differences:
+        _gaps(arrays)
+    elif len(arrays[6]):
+        _mirrored_totals(arrays)
+    else:
+        _totals(arrays)
 
 
 @serial
@@ -183,14 +158,20 @@ def _pull(
 ) -> None:
     """Add a block's pulls to `to_x`, and their mirror images to as many y as `to_y` has rows."""
     n, m, at = len(y), len(x), 0
-    spare = matrices[-1, : n * m].reshape(n, m)
+    spare, loads = matrices[-1, : n * m].reshape(n, m), matrices[-1, : 2 * SIDE].reshape(2, SIDE)
     for k in range(len(pulls)):
         kind, first, last = pulls[k, 1], pulls[k, 2], pulls[k, 3]
         matrix, end = matrices[pulls[k, 0], : n * m].reshape(n, m), at + last - first
         if last - first <= _THIN:
             for c in range(first, last):
+                for j in range(n):
+                    loads[0, j] = w[j] * y[j, c] if kind == DOTS else w[j]
+                for i in range(m if len(to_y) else 0):
+                    loads[1, i] = v[i] * across[c, i] if kind == DOTS else v[i]
                 sums = to_x[:, at + c - first], to_y[:, at + c - first]
-                _thin_pull(matrices[pulls[k, 0]], kind, y[:, c], w, across[c, :m], v, *sums)
+                _thin_pull(
+                    kind == DIFFERENCES, (matrix, y[:, c], loads[0], across[c], loads[1], *sums)
+                )
         else:
             for j in range(n):
                 weight = w[j]

@@ -1,11 +1,13 @@
 """Σ_j w_j Σ_f a_f cos 2π ν_f · (x − y_j), in time linear in the points."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from stochflow.numerics.compiled import serial
 from stochflow.numerics.elementary import own_circle
 from stochflow.numerics.pairwise import DOTS, STRIDE, TOTAL, Plan, Term, transform
 
@@ -20,19 +22,35 @@ def wave_sum(
     w: np.ndarray,
     x: np.ndarray,
     frequencies: np.ndarray,
-    amplitudes: Any,
+    amplitudes: np.ndarray,
     gradient: bool,
 ) -> np.ndarray:
     """The sum or its gradient, with the shapes of `radial_sum`. `frequencies` is `[F, d]`."""
     analyse, synthesise = _plans(x.dtype.type, x.shape[2], gradient)
+    moments = analyse(y, w, np.ascontiguousarray(frequencies, x.dtype)[None], _NONE)
     waves = np.empty((len(y), len(frequencies), x.shape[2] + 1), x.dtype)
-    moments = analyse(y, w, np.ascontiguousarray(frequencies[None], x.dtype), _NONE).view(complex)[
-        ..., 0
-    ]
-    # The sources add up to one wave for each frequency, whose phase is a last coordinate.
-    waves[..., :-1], waves[..., -1] = frequencies, np.angle(moments) / (-2 * np.pi)
-    heights = abs(moments) * (amplitudes * (-2 * np.pi) if gradient else amplitudes)
-    return synthesise(waves, heights.astype(x.dtype), x, _NONE)
+    heights = np.empty(waves.shape[:2], x.dtype)
+    _merge(moments, frequencies, amplitudes, -2 * math.pi if gradient else 1.0, waves, heights)
+    return synthesise(waves, heights, x, _NONE)
+
+
+@serial
+def _merge(
+    moments: np.ndarray,
+    frequencies: np.ndarray,
+    amplitudes: np.ndarray,
+    factor: float,
+    waves: np.ndarray,
+    heights: np.ndarray,
+) -> None:
+    """The sources add up to one wave for each frequency, whose phase is a last coordinate."""
+    for r in range(len(waves)):
+        for f in range(len(frequencies)):
+            cosines, sines = moments[r, f, 0], moments[r, f, 1]
+            heights[r, f] = factor * amplitudes[f] * math.hypot(cosines, sines)
+            waves[r, f, -1] = math.atan2(sines, cosines) / (-2 * math.pi)
+            for k in range(frequencies.shape[1]):
+                waves[r, f, k] = frequencies[f, k]
 
 
 _NONE = np.empty(0)

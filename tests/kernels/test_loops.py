@@ -1,0 +1,188 @@
+"""Each compiled route against the sum over pairs in torch, in double precision."""
+
+import math
+
+import numba
+import numpy as np
+import pytest
+import torch
+
+import stochflow as sf
+from stochflow import kernels as k
+from stochflow.kernels import base, features
+from stochflow.kernels.stein import Stein
+from stochflow.kernels.tiles import tiled_sum
+from stochflow.numerics import compiled, elementary
+from tests.support import close, cloud
+
+precisions = pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+TOLERANCE = {torch.float64: 1e-11, torch.float32: 3e-5}
+
+
+class Ridge(sf.Law):
+    """A law whose score has a full Jacobian."""
+
+    def log_density(self, x):
+        return -x.square().sum(-1) - x.sum(-1).square() ** 2 / x.shape[-1] ** 2
+
+
+def stretched(d):
+    return torch.linspace(1, 2, d) * math.sqrt(d)
+
+
+KERNELS = {
+    "gaussian": lambda d: k.Gaussian(stretched(d)),
+    "laplace": lambda d: k.Laplace(math.sqrt(d)),
+    "matern 3/2": lambda d: k.Matern(math.sqrt(d), 1.5),
+    "matern 5/2": lambda d: k.Matern(stretched(d)),
+    "root": lambda d: k.InverseMultiquadric(),
+    "power": lambda d: k.InverseMultiquadric(2, 1.3),
+    "energy": lambda d: k.Energy(0.5),
+    "cosine": lambda d: k.Cosine([0.8, -0.1, 0, 0.1], period=5),
+    "square": lambda d: k.Polynomial(2, 0.5),
+    "cube": lambda d: k.Polynomial(3, 0),
+    "fourier": lambda d: k.RandomFourier(stretched(d), 70),
+    "stein": lambda d: Stein(k.InverseMultiquadric(1.5), sf.laws.Normal(1, stretched(d))),
+    "stein of gaussian": lambda d: Stein(k.Gaussian(stretched(d)), Ridge()),
+    "stein of matern 3/2": lambda d: Stein(k.Matern(math.sqrt(d), 1.5), Ridge()),
+    "stein of matern 5/2": lambda d: Stein(k.Matern(stretched(d)), Ridge()),
+}
+every_route = pytest.mark.parametrize("make", KERNELS.values(), ids=KERNELS)
+
+
+@pytest.fixture
+def no_torch_sums(monkeypatch):
+    for module in (base, features):
+        monkeypatch.setattr(module, "tiled_sum", None)
+    monkeypatch.setattr(features, "feature_sum", None)
+
+
+def signed(seed, n, d, batch=()):
+    """Weights of both signs, and a few points that coincide."""
+    mu = cloud(seed, n, d, batch=batch, weighted=True)
+    mu.points[..., -2:, :] = mu.points[..., :1, :]
+    return sf.Measure.unchecked(mu.points, mu.weights * (torch.arange(n) % 3 - 0.5), mu.space)
+
+
+def agrees(kernel, mu, x, dtype, tolerance=None):
+    mu, x = mu.like(x.to(dtype)), x.to(dtype)
+    exact = mu.like(x.double())
+    for gradient in (False, True):
+        with torch.no_grad():
+            found = kernel._sum(mu, x, gradient)
+            expected = tiled_sum(kernel.form(mu.space, x).pairs, exact, x.double(), gradient)
+        assert found.dtype == dtype
+        close(found, expected, tolerance or TOLERANCE[dtype])
+
+
+@every_route
+@precisions
+@pytest.mark.parametrize(("n", "d"), [(5, 1), (141, 1), (141, 2), (77, 13), (67, 37)])
+def test_a_compiled_sum_is_the_sum_over_pairs(make, dtype, n, d, no_torch_sums):
+    mu = signed(0, n, d, (2,))
+    for x in (mu.points[:, :-1], cloud(1, 2 * n // 3, d, batch=(2,)).points):
+        agrees(make(d), mu, x, dtype)
+
+
+@pytest.mark.parametrize("name", ["matern 5/2", "cosine", "square", "fourier", "stein"])
+@pytest.mark.parametrize(
+    ("n", "m", "d", "batch"), [(200, 195, 13, ()), (70, 70, 3, (13,)), (9, 4200, 2, ())]
+)
+def test_three_threads_give_the_sum_of_one(name, n, m, d, batch, monkeypatch):
+    kernel, mu = KERNELS[name](d), signed(0, n, d, batch)
+    x = mu.points[..., :m, :] if m <= n else cloud(1, m, d).points
+    alone = kernel.convolve_gradient(mu, x)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(compiled.Loop, "__call__", lambda self, _, *a: self._serial(3, *a))
+    close(kernel.convolve_gradient(mu, x), alone, 1e-12)
+
+
+@pytest.mark.parametrize("kernel", [k.Gaussian(), k.Laplace(), k.Matern(stretched(20))])
+@precisions
+def test_distant_clusters_keep_their_digits(kernel, dtype):
+    mu = signed(0, 150, 20)
+    points = 0.3 * mu.points + 0.001 / torch.finfo(dtype).eps
+    if not isinstance(kernel.lengthscale, torch.Tensor):
+        points[::2] *= -1
+    agrees(kernel, mu.with_points(points), points, dtype)
+
+
+@every_route
+@pytest.mark.parametrize("d", [1, 3])
+def test_a_nan_shows_in_the_sum(make, d):
+    mu = signed(0, 130, d)
+    x = mu.points.clone()
+    x[5, 0] = math.nan
+    assert make(d).convolve(mu, x)[5].isnan()
+    assert make(d).convolve_gradient(mu, x)[5].isnan().any()
+    assert make(d).convolve(mu.with_points(x), mu.points).isnan().all()
+
+
+@pytest.mark.parametrize("name", ["root", "cosine", "square", "fourier"])
+def test_a_long_sum_in_single_precision_does_not_drift(name):
+    kernel, x = KERNELS[name](3), torch.tensor([[0.1, 0.2, 0.3], [1, 0, -1]])
+    mu = sf.Measure(x[1].expand(300_000, 3)).like(x)
+    close(kernel.convolve(mu, x), kernel(x.double(), x[1:].double())[:, 0], 5e-6)
+
+
+@pytest.mark.parametrize("real", [np.float64, np.float32])
+def test_the_quick_elementary_functions_are_good_to_rounding(real):
+    @numba.njit
+    def each(x, out):
+        for i in range(len(x)):
+            out[0, i], out[1, i] = elementary.own_decay(abs(x[i])), elementary.own_tanh(x[i])
+            out[2, i], out[3, i] = elementary.own_circle(x[i])
+
+    x = np.r_[np.geomspace(1e-12, 60, 2000), -np.linspace(0, 30, 2000)].astype(real)
+    each(x, out := np.empty((4, len(x)), real))
+    x, eps = x.astype(float), np.finfo(real).eps
+    assert (abs(out[0] * np.exp(abs(x)) - 1) <= eps * (4 + abs(x))).all()
+    assert (abs(out[1] - np.tanh(x)) <= 12 * eps * abs(np.tanh(x))).all()
+    assert abs(out[2] + 1j * out[3] - np.exp(2j * np.pi * (x % 1))).max() <= 8 * eps
+
+
+@precisions
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid", "relu"])
+@pytest.mark.parametrize(("inputs", "classes"), [(2, 1), (19, 3)])
+def test_a_compiled_network_is_the_network_in_torch(dtype, activation, inputs, classes):
+    z, labels = cloud(0, 75, inputs).points, torch.arange(75) % max(classes, 2)
+    loss = "logistic" if classes == 1 else "cross-entropy"
+    fast, plain = (
+        sf.functionals.TwoLayerNetwork(z, labels, f, loss)
+        for f in (activation, lambda t: getattr(torch, activation)(t) * (t == t).all())
+    )
+    mu = cloud(1, 131, fast.dimension, batch=(2,), weighted=True).like(z.to(dtype))
+    exact = mu.like(z)
+    close(fast.value(mu), plain.value(exact), TOLERANCE[dtype])
+    close(fast.gradient(mu), plain.gradient(exact), TOLERANCE[dtype])
+    close(fast.predict(mu, z[:9]), plain.predict(exact, z[:9]), TOLERANCE[dtype])
+
+
+def test_a_witness_follows_weights_and_targets_that_change_in_place():
+    kernel, mu, nu = k.Laplace(), cloud(0, 20, 2, weighted=True), cloud(1, 5, 2)
+    for changed in (mu.weights, nu.points, nu.weights, mu.points):
+        with torch.no_grad():
+            found = kernel.witness(mu, nu, mu.points)
+        close(
+            found,
+            kernel(mu.points, mu.points) @ mu.weights - kernel(mu.points, nu.points) @ nu.weights,
+        )
+        changed[0] *= 2
+
+
+def test_a_users_energy_gets_the_gradient_of_the_built_in():
+    kernel, mu = k.Matern(), cloud(0, 30, 2, batch=(2,), weighted=True)
+    x = mu.points.clone().requires_grad_()
+    energy = 0.5 * mu.integrate(kernel.convolve(mu.with_points(x), x))
+    (found,) = torch.autograd.grad(energy, x, torch.tensor([1.0, 1.0]).double())
+    close(found, mu.weights[..., None] * sf.functionals.Interaction(kernel).gradient(mu))
+
+
+@pytest.mark.parametrize("root", [lambda z: z.norm(dim=-1), lambda z: z.square().sum(-1).sqrt()])
+def test_a_stein_discrepancy_refuses_a_root_that_hides_the_curvature(root):
+    class Matern(sf.StationaryKernel):
+        def profile(self, difference):
+            return (1 + root(difference)) * torch.exp(-root(difference))
+
+    with pytest.raises(sf.InputError, match="second derivative"):
+        sf.distances.ksd2([0.0], sf.laws.Normal(), Matern())
