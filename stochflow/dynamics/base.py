@@ -12,7 +12,8 @@ from stochflow.errors import InputError, unknown
 from stochflow.laws import Euclidean, Measure, Space
 from stochflow.numerics import autodiff
 from stochflow.numerics.compiled import room
-from stochflow.numerics.inputs import Number
+from stochflow.numerics.fusion import Clock
+from stochflow.numerics.inputs import Number, tensor_like
 from stochflow.numerics.noise import Noise
 
 NOISE_KINDS = ("diagonal", "scalar", "matrix")
@@ -73,6 +74,8 @@ class Dynamics(Derived):
 
     def diffuse(self, x: Tensor, sigma: Number, dw: Tensor, scale: float = 1.0) -> Tensor:
         """x + scale · σ dW, for a value σ of `diffusion` and dW of shape `[..., N, m]`."""
+        if type(sigma) is Clock:
+            return x + dw * (sigma * scale)
         if not isinstance(sigma, Tensor):
             return torch.add(x, dw, alpha=sigma * scale, out=room(x))
         if self.noise != "matrix":
@@ -84,7 +87,7 @@ class Dynamics(Derived):
     def diffusion_matrix(self, t: float, mu: Measure) -> Tensor:
         """The diffusion as `[..., N, d, m]`, whatever the kind of noise."""
         x = mu.points
-        sigma = torch.as_tensor(self.diffusion(t, mu), dtype=x.dtype, device=x.device)
+        sigma = tensor_like(self.diffusion(t, mu), x)
         if self.noise == "matrix":
             if sigma.ndim < 2 or sigma.shape[-2] != mu.dimension:
                 raise InputError(

@@ -11,9 +11,13 @@ from stochflow.dynamics.base import Dynamics
 from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.numerics import autodiff
+from stochflow.numerics.fusion import Symbol, symbolic_gradient
+from stochflow.numerics.inputs import tensor_like
 from stochflow.numerics.noise import Noise
 
 D = TypeVar("D", bound=Dynamics)
+
+_ENOUGH = 2048
 
 
 def scattered(mu: Measure, seed: int = 0) -> Measure:
@@ -22,6 +26,33 @@ def scattered(mu: Measure, seed: int = 0) -> Measure:
     # Positive coordinates stay positive, since many coefficients exist only there.
     u = Noise(seed, x).uniform("scatter", x.shape[-2:])
     return mu.detach().moved(torch.where(x == 0, 0.5 * u, x * (0.75 + 0.5 * u)))
+
+
+def fewer(dynamics: Dynamics, mu: Measure) -> Measure:
+    """Enough of the particles to show how the diffusion depends on the state."""
+    if mu.size >= 4 * _ENOUGH and mu.equal_weights:
+        few = mu.resized(mu.points[..., :: mu.size // _ENOUGH, :].contiguous())
+        with contextlib.suppress(Exception):  # a coefficient for each particle fixes N
+            full_diffusion(dynamics, 0.0, few)
+            return few
+    return mu
+
+
+def thinned(dynamics: Dynamics, t: float, mu: Measure) -> Measure:
+    """Some of many particles, if they move as they do among all. Checks then cost next to nothing.
+
+    That holds if particles are independent or feel a smooth mean field, and it is tested.
+    """
+    if (few := fewer(dynamics, mu)) is not mu:
+        with contextlib.suppress(Exception):
+            part, whole = (
+                dynamics.drift(t, few),
+                dynamics.drift(t, mu)[..., :: mu.size // _ENOUGH, :],
+            )
+            gap, typical = (part - whole).square().sum(-1), whole.square().sum(-1).median(-1).values
+            if (gap.mean(-1) < 0.01 * typical).all():
+                return few
+    return mu
 
 
 def agree(a: Tensor, b: Tensor) -> bool:
@@ -34,10 +65,7 @@ def full_diffusion(dynamics: Dynamics, t: float, mu: Measure) -> Tensor:
     """The diffusion of each particle: `[..., N, d]`, or `[..., N, d, m]` for a matrix."""
     if dynamics.noise == "matrix":
         return dynamics.diffusion_matrix(t, mu)
-    x = mu.points
-    return torch.as_tensor(dynamics.diffusion(t, mu), dtype=x.dtype, device=x.device).expand(
-        x.shape
-    )
+    return tensor_like(dynamics.diffusion(t, mu), mu.points).expand(mu.points.shape)
 
 
 def kick(dynamics: Dynamics, t: float, mu: Measure, dw: Tensor) -> Tensor:
@@ -47,7 +75,7 @@ def kick(dynamics: Dynamics, t: float, mu: Measure, dw: Tensor) -> Tensor:
 
 def is_additive(dynamics: Dynamics, mu: Measure) -> bool:
     """Whether the diffusion is the same wherever the particles are."""
-    near = scattered(mu)
+    near = scattered(fewer(dynamics, mu))
     far = near.moved(3 * near.points + 1)
     return all(
         torch.equal(full_diffusion(dynamics, t, near), full_diffusion(dynamics, t, far))
@@ -83,21 +111,28 @@ def noise_induced_drift(dynamics: Dynamics, t: float, mu: Measure) -> Tensor:
         terms = (autodiff.directional(sigma, x, column)[..., k] for k, column in columns)
         return 0.5 * sum(terms, torch.zeros_like(x))
 
-    # Only ∂σ_j/∂x_j counts. One pass finds it if no σ_j depends on another coordinate.
-    values, slopes = autodiff.value_and_gradient(sigma, x)
-    marks = torch.arange(1, mu.dimension + 1).to(x).sqrt().expand(x.shape)
-    if mu.dimension > 1 and not agree(autodiff.gradient(sigma, x, marks), marks * slopes):
-        units = enumerate(torch.eye(mu.dimension).to(x))
-        slopes = torch.stack(
-            [autodiff.gradient(sigma, x, e.expand(x.shape))[..., j] for j, e in units], -1
-        )
+    values, slopes = _diagonal_slopes(sigma, x)
     # Where σ = √x vanishes, its slope is infinite and the product has no value.
     return 0.5 * values * slopes.masked_fill(values == 0, 0)
 
 
+def _diagonal_slopes(f: autodiff.Function, x: Tensor) -> tuple[Tensor, Tensor]:
+    """f(x) and each ∂f_j/∂x_j. One pass finds them if no f_j depends on another coordinate."""
+    if type(x) is Symbol:
+        return symbolic_gradient(f, x, diagonal=True)
+    values, slopes = autodiff.value_and_gradient(f, x)
+    marks = torch.arange(1, x.shape[-1] + 1).to(x).sqrt().expand(x.shape)
+    if x.shape[-1] > 1 and not agree(autodiff.gradient(f, x, marks), marks * slopes):
+        units = enumerate(torch.eye(x.shape[-1]).to(x))
+        slopes = torch.stack(
+            [autodiff.gradient(f, x, e.expand(x.shape))[..., j] for j, e in units], -1
+        )
+    return values, slopes
+
+
 def require_local(dynamics: Dynamics, mu: Measure, method: str) -> None:
     """Refuse a diffusion through which one particle feels another."""
-    near = scattered(mu)
+    near = scattered(fewer(dynamics, mu))
     others = torch.cat([near.points[..., :1, :], scattered(near, 1).points[..., 1:, :]], -2)
     first = (slice(None),) * len(mu.batch) + (0,)
     for t in (0.0, 0.618):
@@ -131,7 +166,7 @@ def has_potential(dynamics: Dynamics, mu: Measure) -> bool:
     """Whether the drift has a potential on the whole space. On a torus, a tilt has none."""
     if not mu.space.period:
         return True
-    x = scattered(mu).points[..., :1, :]
+    x = scattered(mu.with_points(mu.points[..., :1, :])).points
     axes = torch.eye(d := mu.dimension).to(x)
     seam = torch.cat([x * (1 - axes), x * (1 - axes) + mu.space.period * axes, x], -2)
     weights = torch.full_like(seam[..., 0], 1 / seam.shape[-2])

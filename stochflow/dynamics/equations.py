@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
-import torch
 from torch import Tensor
 
 from stochflow.dynamics.base import NOISE_KINDS, Dynamics
 from stochflow.dynamics.calculus import noise_induced_drift
 from stochflow.errors import InputError, unknown
 from stochflow.laws import Euclidean, Measure, Space
-from stochflow.numerics.inputs import Number, as_tensor, of_type, placed
+from stochflow.numerics.fusion import Clock
+from stochflow.numerics.inputs import Number, as_tensor, of_type, placed, tensor_like
 
 Coefficient = Callable[..., Any] | Any
 
@@ -74,7 +74,7 @@ class SDE(Dynamics):
     def drift(self, t: float, mu: Measure) -> Tensor:
         x, drift = mu.points, self._evaluate(self.drift_function, t, mu)
         if not (isinstance(drift, Tensor) and drift.shape == x.shape and drift.dtype == x.dtype):
-            drift = torch.as_tensor(drift, dtype=x.dtype, device=x.device)
+            drift = tensor_like(drift, x)
             if not fits(drift.shape, x.shape):
                 raise InputError(
                     f"the drift must have the shape of the points, {list(x.shape)} = [..., N, d], "
@@ -91,7 +91,9 @@ class SDE(Dynamics):
         sigma = self._evaluate(self.diffusion_function, t, mu)
         if isinstance(sigma, float | int):
             return float(sigma)
-        return torch.as_tensor(sigma, dtype=mu.points.dtype, device=mu.points.device)
+        if type(sigma) is Clock:
+            return sigma.map(float)  # type: ignore[return-value]
+        return sigma.to(mu.points) if isinstance(sigma, Tensor) else tensor_like(sigma, mu.points)
 
 
 class McKeanVlasov(SDE):

@@ -18,6 +18,7 @@ from stochflow.laws.convert import LawLike
 from stochflow.laws.spaces import PhaseSpace
 from stochflow.numerics.autodiff import root
 from stochflow.numerics.compiled import room
+from stochflow.numerics.fusion import Clock
 from stochflow.numerics.inputs import Number, of_type, parameter
 from stochflow.numerics.noise import Noise
 from stochflow.schedules.base import Constant, Schedule, ScheduleLike, as_schedule
@@ -61,7 +62,10 @@ class MeanFieldLangevin(Dynamics):
             self._level(0.0)
 
     def _level(self, t: float) -> Number:
-        level = (self.sigma or self.temperature)(t)  # type: ignore[misc]
+        schedule = self.sigma or self.temperature
+        if type(t) is Clock and type(schedule) is not Constant:
+            return t.map(self._level)
+        level = schedule(t)  # type: ignore[misc]
         if type(level) is not float or not 0 <= level < math.inf:
             name = f"{'sigma' if self.sigma else 'temperature'} at t = {t:g}"
             positive(name, level := parameter(name, level), or_zero=True)

@@ -5,7 +5,7 @@ import contextlib
 import torch
 
 from stochflow.dynamics import Dynamics
-from stochflow.dynamics.calculus import agree
+from stochflow.dynamics.calculus import agree, thinned
 from stochflow.errors import InputError, RunError
 from stochflow.integrators import Integrator, State
 from stochflow.integrators.stiffness import stiffness
@@ -72,10 +72,10 @@ class Guard:
 
     def _rounded_away(self, state: State, t: float) -> str | None:
         """Find coordinates whose drift is lost to rounding, with too little noise to dither it."""
-        mu, x = state.measure, state.measure.points
-        eps = torch.finfo(x.dtype).eps
+        eps = torch.finfo(state.measure.points.dtype).eps
         if self.steps * eps < 1e-4:
             return None
+        x = (mu := thinned(self.dynamics, t, state.measure)).points
         move, size = self.dynamics.drift(t, mu) * self.dt, x.abs()
         lost = ((x + move) - x - move).abs()
         sigma = torch.as_tensor(self.dynamics.diffusion(t, mu)).to(x)

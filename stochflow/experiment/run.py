@@ -15,6 +15,7 @@ from stochflow.experiment.guards import Guard
 from stochflow.experiment.provenance import describe
 from stochflow.experiment.records import Records
 from stochflow.experiment.result import Result
+from stochflow.experiment.stepping import Stepper
 from stochflow.integrators import State
 from stochflow.laws import Atoms, Measure
 from stochflow.metrics import Snapshot
@@ -57,6 +58,8 @@ class Run:
         preflight.check_dynamics(e.dynamics, mu)
         self.noise = self._noise(mu.points, e.dynamics.brownian_motions(0.0, mu))
         self.position = 0, e.integrator.start(e.dynamics, mu, self.noise)
+        self.stepper = Stepper(e, self.position[1], self.noise)
+        self.advance = self.stepper.advance
         self.guard = Guard(e.dynamics, e.integrator, e.dt, e.steps, e.check_step, self.position[1])
 
         self.every = e.record_every if e.metrics or e.stop else max(e.record_every, e.steps)
@@ -113,6 +116,7 @@ class Run:
     def _loop(self, bar: tqdm, store: "Checkpoint | None") -> str:
         e, records, guard = self.experiment, self.records, self.guard
         (step, state), stride = self.position, 1
+        least = 8 if self.stepper.fused else 1  # the machine's first and last step cost the most
         while True:
             at_record = step % self.every == 0 or step == e.steps
             # Looking at the particles stalls a GPU, so there it waits for a record.
@@ -143,17 +147,7 @@ class Run:
                 raise
             bar.update(last - step)
             pace = (time.perf_counter() - began) / (last - step)
-            step, stride = last, min(2 * stride, max(1, int(_SLICE_SECONDS / (pace + 1e-9))))
-
-    def advance(self, state: State, first: int, last: int) -> State:
-        """The state at step `last`, given the one at step `first`."""
-        e, noise = self.experiment, self.noise
-        dynamics, integrator, clock = e.dynamics, e.integrator, e.time
-        for step in range(first, last):
-            noise.step = step
-            seen = dynamics.minibatch(noise) if integrator.minibatches else dynamics
-            state = integrator.step(seen, state, clock(step), e.dt, noise)
-        return state
+            step, stride = last, min(2 * stride, max(least, int(_SLICE_SECONDS / (pace + 1e-9))))
 
     def _explain_blow_up(self, until: int) -> None:
         """Replay from the last finite state, to find the first step that is not finite."""

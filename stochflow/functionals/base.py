@@ -55,7 +55,7 @@ class Functional(Derived):
                 self,
                 self._symbolic_value(mu),
                 mu.points,
-                lambda z: self._by_autograd(mu.with_points(z)),
+                lambda z: self._by_autograd(mu.resized(z)),
                 summed=True,
             )
         own = x is None and bool(mu.weights.min() > _lightest(mu))
@@ -75,11 +75,12 @@ class Functional(Derived):
         return self
 
     def _by_autograd(self, mu: Measure) -> Tensor:
-        total = autodiff.gradient(lambda z: self._one_per_replica(mu.with_points(z)), mu.points)
-        return total * mu.size
+        return autodiff.gradient(
+            lambda z: self._one_per_replica(mu.with_points(z)) * mu.size, mu.points
+        )
 
     def _symbolic_value(self, mu: Measure) -> Callable[[Any], Any]:
-        return lambda z: self.value(Measure.unchecked(z, z.equal_weights(), mu.space, True))
+        return lambda z: self.value(Measure.unchecked(z, z.tape.weights, mu.space, True))
 
     def _one_per_replica(self, mu: Measure) -> Tensor:
         value = self.value(mu)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics, Underdamped
-from stochflow.dynamics.calculus import is_plain
+from stochflow.dynamics.calculus import is_plain, thinned
 from stochflow.errors import InputError
 from stochflow.integrators.base import Integrator, State
 from stochflow.integrators.stiffness import stiffness
@@ -58,7 +58,6 @@ class BAOAB(Integrator):
 
     def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
         model = _underdamped(dynamics)
-        curvature = stiffness(
-            lambda mu: model.overdamped.drift(t, mu), model.observe(state.measure), dt**-2
-        )
+        positions = thinned(model.overdamped, t, model.observe(state.measure))
+        curvature = stiffness(lambda mu: model.overdamped.drift(t, mu), positions, dt**-2)
         return 1.97 / math.sqrt(curvature)

@@ -8,7 +8,7 @@ import attrs
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics
-from stochflow.dynamics.calculus import kick
+from stochflow.dynamics.calculus import kick, thinned
 from stochflow.integrators.stiffness import leaping_limit, spiral_limit, stiffness
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
@@ -56,7 +56,7 @@ class Integrator(ABC):
 
         The default suits explicit methods. One that is stable at any step returns `math.inf`.
         """
-        mu = state.measure
+        mu = thinned(dynamics, t, state.measure)
         rate = stiffness(lambda m: dynamics.drift(t, m), mu, 1 / dt)
         if isinstance(dynamics.diffusion(t, mu), Tensor):
             ones = mu.points.new_ones(*mu.points.shape[:-1], dynamics.brownian_motions(t, mu))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics
-from stochflow.dynamics.calculus import require_additive
+from stochflow.dynamics.calculus import require_additive, thinned
 from stochflow.integrators.base import NEAR_LIMIT, Integrator, State
 from stochflow.integrators.stiffness import stiffness
 from stochflow.laws import Measure
@@ -51,7 +51,7 @@ class Tamed(Integrator):
 
     def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
         """Taming serves particles on their way in. Those that overshoot and turn back are wrong."""
-        mu = state.measure
+        mu = thinned(dynamics, t, state.measure)
         move = self._drift(dynamics, t, mu, dt) * dt
         turning = (dynamics.drift(t, mu.moved(mu.points + move)) * move).sum(-1, keepdim=True) < 0
         rate = stiffness(lambda m: dynamics.drift(t, m) * turning, mu, 1 / dt)
@@ -73,7 +73,8 @@ class LeimkuhlerMatthews(Integrator):
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
         require_additive(dynamics, measure, "LeimkuhlerMatthews")
-        return State(measure, {"previous": noise.normal("previous", noise.increment().shape[-2:])})
+        shape = (measure.size, dynamics.brownian_motions(0.0, measure))
+        return State(measure, {"previous": noise.normal("previous", shape)})
 
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
         mu, z = state.measure, noise.unit_increment()

@@ -7,6 +7,7 @@ from torch import Tensor
 from stochflow.dynamics import Dynamics
 from stochflow.dynamics.calculus import (
     agree,
+    fewer,
     kick,
     noise_induced_drift,
     require_additive,
@@ -37,7 +38,8 @@ class Milstein(Integrator):
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
         require_local(dynamics, measure, "Milstein")
-        mu, shape = scattered(measure), noise.increment().shape[-2:]
+        mu = scattered(fewer(dynamics, measure))
+        shape = (mu.size, dynamics.brownian_motions(0.0, mu))
         a, b = noise.normal("commutator a", shape), noise.normal("commutator b", shape)
         for t in (0.0, 0.618):
             if not agree(_iterated(dynamics, t, mu, a, b), _iterated(dynamics, t, mu, b, a)):

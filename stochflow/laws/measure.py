@@ -60,6 +60,13 @@ class Measure:
         """The same weights at exactly these points."""
         return Measure.unchecked(points, self.weights, self.space, self.equal_weights)
 
+    def resized(self, points: Tensor) -> "Measure":
+        """Any number of points in place of these equally weighted ones."""
+        if points.shape == self.points.shape:
+            return self.with_points(points)
+        weights = torch.full_like(points[..., 0], 1 / points.shape[-2])
+        return Measure.unchecked(points, weights, self.space, True)
+
     def moved(self, points: Tensor) -> "Measure":
         """The same weights at new points, wrapped or reflected into the space."""
         return self.with_points(self.space.confine(points))

@@ -32,7 +32,7 @@ class Space(ABC):
 
     def contains(self, x: Tensor) -> Tensor:
         """Which points lie on the right side of every wall: `[..., d]` → `[...]`."""
-        return torch.ones(x.shape[:-1], dtype=torch.bool, device=x.device)
+        return torch.ones_like(x[..., 0]) > 0
 
 
 @attrs.frozen

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
+from stochflow.numerics.fusion import Symbol, symbolic_gradient
 
 Function = Callable[[Tensor], Tensor]
 
@@ -19,6 +20,8 @@ def value_and_gradient(
 
     An `f` that autograd cannot connect to `x` is an error, unless it may be `constant`.
     """
+    if type(x) is Symbol:
+        return symbolic_gradient(f, x, cotangent)
     keep = torch.is_grad_enabled() and (
         x.requires_grad or any(y.requires_grad for y in (f(x), cotangent) if isinstance(y, Tensor))
     )

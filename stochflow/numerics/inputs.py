@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from stochflow.errors import InputError, finite
+from stochflow.numerics.fusion import Symbol
 
 Number = float | Tensor
 
@@ -34,6 +35,13 @@ def as_tensor(name: str, value: Any) -> Tensor:
         place = f" at index {where}" if where else ""
         raise InputError(f"{name} must be finite, got {out[*where].item()}{place}")
     return out
+
+
+def tensor_like(value: Any, like: Tensor) -> Tensor:
+    """`value` with the dtype and device of `like`, and a stand-in if that is one."""
+    if type(like) is Symbol:
+        return like.tape.operand(value).to(like)
+    return torch.as_tensor(value, dtype=like.dtype, device=like.device)
 
 
 def all_finite(x: Tensor) -> bool:

@@ -1,8 +1,11 @@
 """The randomness of a run, keyed by seed, stream, replica, step and particle."""
 
+import copy
 import functools
 import math
+import operator
 import zlib
+from typing import Any
 
 from torch import Tensor
 
@@ -21,8 +24,9 @@ def valid_seed(seed: int) -> int:
 
 
 @functools.cache
-def _stream_id(stream: str | int) -> int:
-    return zlib.crc32(repr(stream).encode())
+def stream_id(stream: str | int, normal: bool) -> int:
+    """The word of the counter that keeps this stream apart from all others."""
+    return 2 * zlib.crc32(repr(stream).encode()) % 2**32 + normal
 
 
 class Noise:
@@ -51,14 +55,21 @@ class Noise:
         self._brownian = (self.shape[0], width or self.shape[1])
         self._drawn: dict[tuple, tuple[int, tuple[Tensor, ...]]] = {}
 
+    def fresh(self, particles: int) -> "Noise":
+        """The noise of the first `particles`, with its own `step`."""
+        twin = copy.copy(self)
+        twin.shape, twin._brownian = (particles, self.shape[1]), (particles, self._brownian[1])
+        twin._drawn = {}
+        return twin
+
     def normal(self, stream: str | int = 0, shape: tuple[int, ...] | None = None) -> Tensor:
         """Standard normal numbers, `[..., N, d]` or `[..., *shape]`."""
-        return self._at(self.step, stream, self.shape if shape is None else shape, True).clone()
+        return self._at(stream, self.shape if shape is None else shape, True).clone()
 
     def uniform(self, stream: str | int = 0, shape: tuple[int, ...] | None = None) -> Tensor:
         """Uniform numbers inside (0, 1), one per particle: `[..., N]`, or `[..., *shape]`."""
         shape = self.shape[:1] if shape is None else shape
-        return self._at(self.step, stream, shape, False).clone()
+        return self._at(stream, shape, False).clone()
 
     def increment(self) -> Tensor:
         """W(t + dt) − W(t), of shape `[..., N, width]`."""
@@ -67,33 +78,33 @@ class Noise:
     def unit_increment(self) -> Tensor:
         """`increment() / √dt`, without a copy: do not change it in place."""
         if self.substeps == 1:
-            return self._at(self.step, "brownian", self._brownian, True)
-        total = self._piece("brownian", 0).clone()
-        for k in range(1, self.substeps):
-            total += self._piece("brownian", k)
-        return total / math.sqrt(self.substeps)
+            return self._piece("brownian", 0)
+        pieces = (self._piece("brownian", k) for k in range(self.substeps))
+        return functools.reduce(operator.add, pieces) / math.sqrt(self.substeps)
 
     def integral(self) -> Tensor:
         """∫ (W(s) − W(t)) ds over the step, on the same path as `increment`."""
-        total = self.like.new_zeros(())
+        total: Any = 0.0
         for k in range(self.substeps):
             total = total + (self.substeps - k - 0.5) * self._piece("brownian", k)
             total = total + self._piece("brownian area", k) / math.sqrt(12)
         return total * (self.dt / self.substeps) ** 1.5
 
     def _piece(self, stream: str, k: int) -> Tensor:
-        return self._at(self.step * self.substeps + k, stream, self._brownian, True)
+        return self._at(stream, self._brownian, True, self.substeps, k)
 
-    def _at(self, step: int, stream: str | int, shape: tuple[int, ...], normal: bool) -> Tensor:
-        key = (stream, shape, normal)
+    def _at(
+        self, stream: str | int, shape: tuple[int, ...], normal: bool, pieces: int = 1, k: int = 0
+    ) -> Tensor:
+        """The numbers for piece k of this step."""
+        key, step = (stream, shape, normal), self.step * pieces + k
         first, block = self._drawn.get(key, (0, ()))
         if not first <= step < first + len(block):
             size = math.prod(shape)
             room = (_AHEAD_CPU if self.like.is_cpu else _AHEAD_GPU) // (size * len(self.replicas))
             first, ahead = step, max(1, min(room, 4 * len(block), 256))
             self._drawn[key] = (step, block := ())  # free the old block before drawing the next
-            identity = 2 * _stream_id(stream) % 2**32 + normal
-            steps = range(step, step + ahead)
+            identity, steps = stream_id(stream, normal), range(step, step + ahead)
             numbers = draw(self.seed, identity, steps, self.replicas, size, normal, self.like)
             block = numbers.reshape(ahead, *self.batch, *shape).unbind()
             self._drawn[key] = (first, block)

@@ -16,7 +16,7 @@ from stochflow.numerics.compiled import Loop, inline, serial, share
 from stochflow.numerics.elementary import half_circle, half_circle32, log, log32
 
 _M0, _M1, _W0, _W1, _LOW = 0xD2511F53, 0xCD9E8D57, 0x9E3779B9, 0xBB67AE85, 0xFFFFFFFF
-_TILE = 256
+_TILE, OVERRUN = 256, 64
 _PLAIN_BLOCKS = 1 << 24
 
 
@@ -28,9 +28,14 @@ def draw(
         return draw_plain(seed, stream, steps, replicas, size, normal, like)
     single = like.dtype == torch.float32
     out = np.empty((len(steps), len(replicas), size), np.float32 if single else np.float64)
-    words = (seed & _LOW, seed >> 32, stream, steps.start, replicas.start)
+    words = (*key_words(seed), stream, steps.start, replicas.start)
     _fill(out.size, out.reshape(-1), size, len(replicas), words, normal)
     return torch.from_numpy(out)
+
+
+def key_words(seed: int) -> tuple[int, int]:
+    """The seed as Philox's key."""
+    return seed & _LOW, seed >> 32
 
 
 def philox(c0: Any, c1: Any, c2: Any, c3: Any, k0: int, k1: int) -> tuple[Any, Any, Any, Any]:
@@ -54,7 +59,7 @@ def draw_plain(
     pieces = []
     for part in block.split(max(1, _PLAIN_BLOCKS // (len(steps) * len(replicas)))):
         c0, c1, c2 = torch.broadcast_tensors(part, replica[:, None], step[:, None, None])
-        words = torch.stack(philox(c0, c1, c2, stream, seed & _LOW, seed >> 32), -1)
+        words = torch.stack(philox(c0, c1, c2, stream, *key_words(seed)), -1)
         bits = words if single else words[..., ::2] << 21 | words[..., 1::2] >> 11
         if normal:
             width = 32 if single else 53
@@ -81,8 +86,8 @@ def _fraction(bits: int) -> float:
 
 
 @serial
-def _convert64(words: np.ndarray, normal: bool, out: np.ndarray) -> None:
-    for i in range(_TILE):
+def _convert64(words: np.ndarray, blocks: int, normal: bool, out: np.ndarray) -> None:
+    for i in range(blocks):
         first = np.int64(words[0, i]) << 20 | np.int64(words[1, i]) >> 12
         second = np.int64(words[2, i]) << 20 | np.int64(words[3, i]) >> 12
         u, v = _fraction(first) + 2.0**-53, _fraction(second)
@@ -111,17 +116,54 @@ def _pair32(first: np.uint32, second: np.uint32, normal: bool) -> tuple[np.float
 
 
 @serial
-def _convert32(words: np.ndarray, normal: bool, out: np.ndarray) -> None:
-    for i in range(_TILE):
+def _convert32(words: np.ndarray, blocks: int, normal: bool, out: np.ndarray) -> None:
+    for i in range(blocks):
         out[4 * i], out[4 * i + 1] = _pair32(words[0, i], words[1, i], normal)
         out[4 * i + 2], out[4 * i + 3] = _pair32(words[2, i], words[3, i], normal)
 
 
 @serial
-def _scramble(words: np.ndarray, stream: int, k0: int, k1: int) -> None:
-    for i in range(_TILE):
+def _scramble(words: np.ndarray, blocks: int, stream: int, k0: int, k1: int) -> None:
+    for i in range(blocks):
         c0, c1, c2 = np.int64(words[0, i]), np.int64(words[1, i]), np.int64(words[2, i])
         words[0, i], words[1, i], words[2, i], words[3, i] = _philox(c0, c1, c2, stream, k0, k1)
+
+
+@inline
+def _numbers(
+    words: np.ndarray, blocks: int, stream: int, k0: int, k1: int, normal: bool, out: np.ndarray
+) -> None:
+    """The numbers of the first blocks, whose other three counters are in `words`."""
+    _scramble(words, blocks, stream, k0, k1)
+    if out.itemsize == 8:
+        _convert64(words, blocks, normal, out)
+    else:
+        _convert32(words, blocks, normal, out)
+
+
+@inline
+def scratch() -> np.ndarray:
+    """Working space for `fill_row`."""
+    return np.empty((4, _TILE), np.uint32)
+
+
+@serial
+def fill_row(
+    out: np.ndarray, first: int, count: int, keys: tuple[int, ...], normal: bool, words: np.ndarray
+) -> None:
+    """`count` numbers of one row of `draw`, from number `first` on, for use in a compiled loop.
+
+    `keys` is the seed's two words, the stream, the step and the replica. `first` is a multiple of
+    4, and `out` needs room for `OVERRUN` more numbers.
+    """
+    k0, k1, stream, step, replica = keys
+    lanes = 16 // out.itemsize
+    for done in range(0, count, lanes * _TILE):
+        blocks = min(_TILE, -(-(count - done) // (16 * lanes)) * 16)
+        start = (first + done) // lanes
+        for i in range(blocks):
+            words[0, i], words[1, i], words[2, i] = start + i, replica, step
+        _numbers(words, blocks, stream, k0, k1, normal, out[done:])
 
 
 @serial
@@ -156,11 +198,7 @@ def _fill_tiles(
             runs[count, 2] = min(lanes * length, size - lanes * block)
             filled, count, row, block = filled + length, count + 1, row + 1, 0
             step, replica = (step + 1, 0) if replica + 1 == replicas else (step, replica + 1)
-        _scramble(words, stream, k0, k1)
-        if lanes == 2:
-            _convert64(words, normal, values)
-        else:
-            _convert32(words, normal, values)
+        _numbers(words, (filled + 15) // 16 * 16, stream, k0, k1, normal, values)
         for run in range(count):
             target, source = runs[run, 0], runs[run, 1]
             for i in range(runs[run, 2]):

@@ -1,16 +1,21 @@
-"""Gradients of users' torch functions in one compiled pass, with nothing to compile.
+"""Users' torch functions as one compiled pass, with nothing to compile.
 
-The user's Python runs at every call, on stand-ins for the tensors, so no branch or number is
-ever frozen. The operations that it performs name a program for a small vector machine. Anything
-that the stand-ins cannot do sends the function to autograd.
+A function runs on stand-ins for its tensors. The operations that it performs name a program for
+a small vector machine. Anything that the stand-ins cannot do sends the function to torch.
 
-    recording.py    the stand-ins, and the cache of what they have done before
-    operations.py   torch's operations on arrays of scalar expressions
+    derivatives.py  gradients, for which the user's Python runs at every call
+    steps.py        whole steps, for which it runs once for many
+    purity.py       the proof that this changes nothing, from what bytecode.py finds
+    recording.py    the stand-ins for tensors, and the cache of what they have done before
+    clock.py        the stand-in for the time
+    operations.py   torch's operations, on the arrays of arrays.py and by the rules of scalars.py
     expressions.py  scalar expressions and their derivatives
-    assembler.py    expressions to instructions
+    program.py      expressions to instructions, through assembler.py
     machine.py      the compiled loop that runs them
 """
 
-from stochflow.numerics.fusion.recording import fused_gradient
+from stochflow.numerics.fusion.clock import Clock
+from stochflow.numerics.fusion.derivatives import fused_gradient, symbolic_gradient
+from stochflow.numerics.fusion.recording import Symbol
 
-__all__ = ["fused_gradient"]
+__all__ = ["Clock", "Symbol", "fused_gradient", "symbolic_gradient"]

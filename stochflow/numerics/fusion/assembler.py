@@ -1,85 +1,111 @@
 """Turns expressions into the machine's instructions."""
 
 import collections
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from stochflow.numerics.fusion import machine as m
-from stochflow.numerics.fusion.expressions import STOP, Node, in_order
+from stochflow.numerics.fusion.expressions import STOP, Column, Node, Stream, in_order
+
+Result = tuple[int, Node, tuple[int, int, int]]
+"""An instruction that puts a node's value somewhere, and its operands."""
 
 
-class Program:
-    """Computes one expression for each coordinate. Each level of sums costs a pass."""
+class Assembly:
+    """The instructions that compute each column of the `arrays`, and the `shared` numbers.
 
-    def __init__(self, outputs: Sequence[Node]) -> None:
-        nodes = in_order(outputs)
-        self._totals = {node: k for k, node in enumerate(n for n in nodes if n.op == m.TOTAL)}
-        self._constants = {node: k for k, node in enumerate(n for n in nodes if n.op == m.CONSTANT)}
-        self._fixed = [node.value for node in self._constants]
+    Each level of sums costs a pass over the particles.
+    """
+
+    def __init__(self, arrays: Sequence[Sequence[Node]], shared: Sequence[Node]) -> None:
+        self._widths = [len(columns) for columns in arrays]
+        self._offsets = [0, *itertools.accumulate(self._widths)]
+        nodes = in_order([*itertools.chain(*arrays), *shared])
+        self._totals = _numbered(n for n in nodes if n.op == m.TOTAL)
+        self._constants = _numbered(n for n in nodes if n.op == m.CONSTANT)
+        self._streams = _numbered(n.value.stream for n in nodes if n.op == m.NOISE)
         self._lines: list[tuple[int, ...]] = []
-        passes = [
-            self._assemble(
-                [(m.ACCUMULATE, n.args[0], k) for n, k in self._totals.items() if n.level == level]
-            )
-            for level in sorted({node.level for node in self._totals})
+
+        stores: list[Result] = [
+            (m.STORE, node, self._place(Column(a, j)))
+            for a, columns in enumerate(arrays)
+            for j, node in enumerate(columns)
         ]
-        passes.append(self._assemble([(m.STORE, node, j) for j, node in enumerate(outputs)]))
-        self._code, self._passes = np.array(self._lines, np.int64), np.array(passes, np.int64)
-        self.sums, self.length = len(self._totals), len(self._lines)
+        last = max([node.level for _, node, _ in stores] + [n.level - 1 for n in self._totals])
+        work: list[list[Result]] = [[] for _ in range(last)] + [stores]
+        for node, k in self._totals.items():
+            work[node.level - 1].append((m.ACCUMULATE, node.args[0], (k, 0, 0)))
+        work.append([(m.SHARE, node, (k, 0, 0)) for k, node in enumerate(shared)])
+        self.passes = np.array([self._assemble(results) for results in work if results], np.int64)
+        self.code = np.array(self._lines, np.int64)
+        self.constants: list[float] = [node.value for node in self._constants]
+        self.streams: list[Stream] = list(self._streams)
+        self.sums, self.columns = len(self._totals), self._offsets[-1]
 
-    def __call__(self, x: np.ndarray, inputs: list[float]) -> np.ndarray:
-        """The outputs for the points `x`, `[R, N, d]`."""
-        x = x if self.sums else x.reshape(1, -1, x.shape[-1])
-        out, totals = np.empty_like(x), np.zeros((len(x), -(-x.shape[1] // m.CHUNK), self.sums))
-        cost = 0.12 * self.length * len(x) * x.shape[1]
-        m.run(cost, self._code, self._passes, np.array(self._fixed + inputs, float), x, totals, out)
-        return out
-
-    def _assemble(self, results: list[tuple[int, Node, int]]) -> tuple[int, int, int, int]:
+    def _assemble(self, results: list[Result]) -> tuple[int, ...]:
         """One pass. What is the same for all particles is set up once, and keeps its register."""
         nodes = in_order((node for _, node, _ in results), through_totals=False)
         uses = collections.Counter(a for n in nodes if n.op != m.TOTAL for a in n.args)
         uses.update(node for _, node, _ in results)
         plans = {node: _plan(node, uses) for node in nodes}
-        absorbed = {
-            arg
-            for node, (op, _) in plans.items()
-            if op == m.MULTIPLY_ADD
-            for arg in _products(node, uses)[:1]
-        }
-        sinks = collections.defaultdict(list)
-        for op, node, index in results:
-            sinks[node].append((op, index))
-
+        done = {product for node in nodes for product in _products(node, uses)[:1]}
+        points = {self._place(node.value): node for node in nodes if node.op == m.POINT}
         registers: dict[Node, int] = {}
         free: list[int] = []
-        start, body, count = len(self._lines), None, 0
-        for node in sorted((n for n in nodes if n not in absorbed), key=lambda n: n.varying):
-            body = len(self._lines) if body is None and node.varying else body
-            registers[node] = free.pop() if free else count
-            count = max(count, registers[node] + 1)
-            op, args = plans[node]
-            operands = [registers[arg] for arg in args] or [self._index(node)]
-            self._lines.append((op, registers[node], *(operands * 3)[:3]))
-            if node.varying:
-                self._lines += [(sink, registers[node], index, 0, 0) for sink, index in sinks[node]]
-            for arg in [*args, *[node] * len(sinks[node])]:
+        fresh, drawn = itertools.count(), set[Stream]()
+
+        def release(*args: Node) -> None:
+            for arg in args:
                 uses[arg] -= 1
                 if arg.varying and not uses[arg]:
                     free.append(registers[arg])
-        body = len(self._lines) if body is None else body
-        self._lines += [
-            (op, registers[node], index, 0, 0) for op, node, index in results if not node.varying
-        ]
-        return start, body, len(self._lines), count
 
-    def _index(self, node: Node) -> int:
-        if node.op == m.INPUT:
-            return len(self._fixed) + int(node.value)
-        if node.op == m.POINT:
-            return int(node.value)
-        return self._totals[node] if node.op == m.TOTAL else self._constants[node]
+        def compute(node: Node) -> None:
+            if node in done:
+                return
+            done.add(node)
+            if node.op == m.NOISE and node.value.stream not in drawn:
+                drawn.add(node.value.stream)
+                self._lines.append((m.DRAW, 0, self._streams[node.value.stream], 0, 0))
+            registers[node] = free.pop() if free else next(fresh)
+            op, args = plans[node]
+            operands = [registers[arg] for arg in args] or self._operands(node)
+            self._lines.append((op, registers[node], *operands, *[0] * (3 - len(operands))))
+            release(*args)
+
+        setup = len(self._lines)
+        for node in nodes:
+            if not node.varying:
+                compute(node)
+        body, waiting = len(self._lines), collections.deque(results)
+        for node in nodes:
+            compute(node)
+            while waiting and waiting[0][1] in registers:
+                op, result, operands = waiting.popleft()
+                if op == m.STORE and operands in points:
+                    compute(points[operands])  # before the new value takes its place
+                self._lines.append((op, registers[result], *operands))
+                release(result)
+        return setup, body, len(self._lines), next(fresh), bool(drawn), results[0][0] == m.SHARE
+
+    def _place(self, place: Column) -> tuple[int, int, int]:
+        return self._offsets[place.array], self._widths[place.array], place.column
+
+    def _operands(self, leaf: Node) -> Sequence[int]:
+        if leaf.op == m.POINT:
+            return self._place(leaf.value)
+        if leaf.op == m.NOISE:
+            stream, column = leaf.value
+            return self._streams[stream], stream.width * stream.varying, column
+        if leaf.op in (m.INPUT, m.SHARED):
+            return [leaf.value + len(self._constants) * (leaf.op == m.INPUT)]
+        return [self._totals[leaf] if leaf.op == m.TOTAL else self._constants[leaf]]
+
+
+def _numbered(items: Iterable) -> dict:
+    return {item: k for k, item in enumerate(dict.fromkeys(items))}
 
 
 def _products(node: Node, uses: collections.Counter[Node]) -> list[Node]:
@@ -94,5 +120,5 @@ def _plan(node: Node, uses: collections.Counter[Node]) -> tuple[int, tuple[Node,
         other = node.args[node.args[0] is products[0]]
         return m.MULTIPLY_ADD, (*products[0].args, other)
     if node.op == STOP:
-        return m.WHERE, node.args  # which picks its one argument either way
+        return m.WHERE, node.args * 3  # which picks its one argument either way
     return (m.INPUT if node.op == m.CONSTANT else node.op), () if node.op == m.TOTAL else node.args

@@ -1,11 +1,37 @@
 """Scalar expressions in the coordinates of one particle, and their derivatives."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from stochflow.numerics.fusion import machine as m
 
-STOP = -1
-"""The identity, with no derivative."""
+STOP, VARIABLE = -1, -2
+"""The identity with no derivative, and a value that a derivative is being taken in."""
+
+
+class Column(NamedTuple):
+    """The place of a `POINT`: one of the particles' arrays, and a column of it."""
+
+    array: int
+    column: int
+
+
+class Stream(NamedTuple):
+    """Random numbers, `width` for each particle if they are `varying`, or else for each replica."""
+
+    identity: int
+    normal: bool
+    pieces: int
+    piece: int
+    width: int
+    varying: bool
+
+
+class Drawn(NamedTuple):
+    """The place of a `NOISE`."""
+
+    stream: Stream
+    column: int
 
 
 class Unsupported(Exception):
@@ -18,15 +44,14 @@ class Node:
     `level` counts the sums over particles that must be finished before it can be computed.
     """
 
-    __slots__ = ("active", "args", "graph", "level", "op", "value", "varying")
+    __slots__ = ("args", "graph", "level", "op", "value", "varying")
 
-    def __init__(self, graph: "Graph", op: int, args: tuple["Node", ...], value: float) -> None:
+    def __init__(
+        self, graph: "Graph", op: int, args: tuple["Node", ...], value: Any, varying: bool = False
+    ) -> None:
         self.graph, self.op, self.args, self.value = graph, op, args, value
-        self.varying: bool = op == m.POINT or (op != m.TOTAL and any(a.varying for a in args))
+        self.varying: bool = varying or (op != m.TOTAL and any(a.varying for a in args))
         self.level: int = max((a.level for a in args), default=0) + (op == m.TOTAL)
-        self.active: bool = op == m.POINT or (
-            op not in (STOP, m.LESS, m.LESS_EQUAL) and any(a.active for a in args)
-        )
 
     def apply(self, op: int, *others: "Node | float") -> "Node":
         """`op` of this node and the `others`."""
@@ -57,15 +82,15 @@ class Node:
 
 
 class Graph:
-    """The expressions for `size` particles. Equal expressions are one node."""
+    """The expressions for `size` particles, in numbers up to `largest`. Equal ones are one node."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, largest: float) -> None:
+        self.size, self.largest = size, largest
         self.nodes: dict[tuple, Node] = {}
 
-    def leaf(self, op: int, value: float) -> Node:
-        """A constant, or the coordinate or input with this index."""
-        return self.nodes.setdefault((op, value), Node(self, op, (), value))
+    def leaf(self, op: int, value: Hashable, varying: bool = False) -> Node:
+        """A constant, or the data at this place."""
+        return self.nodes.setdefault((op, value), Node(self, op, (), value, varying))
 
     def node(self, op: int, *operands: Node | float) -> Node:
         """`op` of the operands."""
@@ -73,8 +98,8 @@ class Graph:
             a if isinstance(a, Node) else self.leaf(m.CONSTANT, float(a)) for a in operands
         )
         if op in (m.ADD, m.MULTIPLY):
-            # Constants go last, where they fold.
-            a, b = sorted(args, key=lambda arg: arg.op == m.CONSTANT)
+            # What all particles share goes last, where it folds.
+            a, b = sorted(args, key=lambda arg: (not arg.varying, arg.op == m.CONSTANT))
             if b.op == m.CONSTANT and b.value == (op == m.MULTIPLY):
                 return a
             if a.op == m.CONSTANT:
@@ -83,6 +108,8 @@ class Graph:
                 )
             if op == m.ADD and a is b:
                 return a * 2.0
+            if op == a.op == m.MULTIPLY and a.varying and not (a.args[1].varying or b.varying):
+                return a.args[0] * (a.args[1] * b)
             args = (a, b)
         if op == m.TOTAL and not args[0].varying:
             return args[0] * self.size
@@ -110,6 +137,9 @@ def sign(a: Node) -> Node:
     return a.graph.node(m.LESS, 0.0, a) - a.apply(m.LESS, 0.0)
 
 
+_FLAT = (STOP, m.LESS, m.LESS_EQUAL, m.EQUAL, m.FLOOR)
+
+
 def _pulled_back(y: Node, g: Node) -> tuple[Node | None, ...]:
     """What the cotangent g of y adds to the cotangent of each argument."""
     a, b = y.args[0], y.args[-1]
@@ -132,15 +162,35 @@ def _pulled_back(y: Node, g: Node) -> tuple[Node | None, ...]:
     return rules[y.op]()
 
 
-def gradient(y: Node, seed: float, dimension: int) -> list[Node]:
-    """The derivative of seed · y, summed over particles if it varies, in each coordinate."""
-    graph = y.graph
-    cotangents = {y: graph.leaf(m.CONSTANT, seed)}
-    for node in reversed(in_order([y])):
-        if node.active and node.args and node in cotangents:
+def pull_back(seeds: Iterable[tuple[Node, Node]], leaves: Sequence[Node]) -> list[Node]:
+    """The derivative of Σ cotangent · y in each leaf, for the `seeds` (y, cotangent).
+
+    A term that varies is summed over the particles.
+    """
+    cotangents: dict[Node, Node] = {}
+
+    def add(node: Node, part: Node) -> None:
+        cotangents[node] = cotangents[node] + part if node in cotangents else part
+
+    for seed in seeds:
+        add(*seed)
+    nodes, active = in_order(cotangents), set(leaves)
+    for node in nodes:
+        if node.op not in _FLAT and any(arg in active for arg in node.args):
+            active.add(node)
+    for node in reversed(nodes):
+        if node.args and node in active and node in cotangents:
             for arg, part in zip(node.args, _pulled_back(node, cotangents[node]), strict=True):
-                if part is not None and arg.active:
-                    part = part.apply(m.TOTAL) if node.varying and not arg.varying else part
-                    cotangents[arg] = cotangents[arg] + part if arg in cotangents else part
-    zero = graph.leaf(m.CONSTANT, 0.0)
-    return [cotangents.get(graph.leaf(m.POINT, j), zero) for j in range(dimension)]
+                if part is not None and arg in active:
+                    add(arg, part.apply(m.TOTAL) if node.varying and not arg.varying else part)
+    zero = leaves[0].graph.leaf(m.CONSTANT, 0.0)
+    return [cotangents.get(leaf, zero) for leaf in leaves]
+
+
+def substituted(roots: Sequence[Node], changes: Mapping[Node, Node]) -> list[Node]:
+    """The roots, with some leaves replaced."""
+    new = dict(changes)
+    for node in in_order(roots):
+        if any(arg in new for arg in node.args):
+            new[node] = node.graph.node(node.op, *(new.get(arg, arg) for arg in node.args))
+    return [new.get(root, root) for root in roots]

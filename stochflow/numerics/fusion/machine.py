@@ -5,17 +5,20 @@ import math
 import numba
 import numpy as np
 
+from stochflow.numerics import philox
 from stochflow.numerics.compiled import Loop, inline, reduction, serial, share
 from stochflow.numerics.elementary import any_log, exp, log1p, tanh, unit_circle
 
-# An instruction is (operation, target, a, b, c). The first six have an index for `a`, and the
-# rest have registers. A CONSTANT is loaded as an INPUT.
-POINT, INPUT, CONSTANT, TOTAL, STORE, ACCUMULATE = range(6)
-ADD, SUBTRACT, MULTIPLY, DIVIDE, MULTIPLY_ADD, LESS, LESS_EQUAL, WHERE = range(6, 14)
-ABS, SQRT, EXP, LOG, LOG1P, SIN, COS, TANH = range(14, 22)
+# An instruction is (operation, register, a, b, c). For those that move data, a, b and c are:
+#   POINT, STORE       the columns of earlier arrays, the array's width, and the column
+#   NOISE              the stream's place in the drawn numbers, the stride, and the column
+#   the others         an index; a CONSTANT is loaded as an INPUT
+POINT, STORE, NOISE, DRAW, ACCUMULATE, SHARE, INPUT, CONSTANT, TOTAL, SHARED = range(10)
+# For the rest, they are registers.
+ADD, SUBTRACT, MULTIPLY, DIVIDE, MULTIPLY_ADD, LESS, LESS_EQUAL, EQUAL, WHERE = range(10, 19)
+ABS, FLOOR, SQRT, EXP, LOG, LOG1P, SIN, COS, TANH = range(19, 28)
 
-TILE, CHUNK = 256, 2048
-_STRIDE = TILE + 8  # so that registers do not all map to the same cache lines
+TILE_BYTES = 2048
 
 
 @reduction
@@ -51,29 +54,35 @@ def _arithmetic(
     elif op == LESS_EQUAL:
         for i in range(n):
             r[t + i] = 1.0 if r[a + i] <= r[b + i] else 0.0
+    elif op == EQUAL:
+        for i in range(n):
+            r[t + i] = 1.0 if r[a + i] == r[b + i] else 0.0
     else:
         for i in range(n):
             yes, no = r[b + i], r[c + i]
             r[t + i] = yes if r[a + i] != 0 else no
 
 
-@inline
+@serial
 def _function(op: int, r: np.ndarray, t: np.uint64, a: np.uint64, n: np.uint64) -> None:
     if op == ABS:
         for i in range(n):
             r[t + i] = abs(r[a + i])
+    elif op == FLOOR:
+        for i in range(n):
+            r[t + i] = np.floor(r[a + i])
     elif op == SQRT:
         for i in range(n):
             r[t + i] = np.sqrt(r[a + i])
     elif op == EXP:
         for i in range(n):
-            r[t + i] = exp(r[a + i])
+            r[t + i] = exp(np.float64(r[a + i]))
     elif op == LOG:
         for i in range(n):
-            r[t + i] = any_log(r[a + i])
+            r[t + i] = any_log(np.float64(r[a + i]))
     elif op == LOG1P:
         for i in range(n):
-            r[t + i] = log1p(r[a + i])
+            r[t + i] = log1p(np.float64(r[a + i]))
     elif op == SIN:
         for i in range(n):
             r[t + i] = unit_circle(r[a + i] * (0.5 / math.pi))[1]
@@ -82,66 +91,110 @@ def _function(op: int, r: np.ndarray, t: np.uint64, a: np.uint64, n: np.uint64) 
             r[t + i] = unit_circle(r[a + i] * (0.5 / math.pi))[0]
     else:
         for i in range(n):
-            r[t + i] = tanh(r[a + i])
+            r[t + i] = tanh(np.float64(r[a + i]))
+
+
+@inline
+def _copy(
+    target: np.ndarray, to: int, skip: int, source: np.ndarray, at: int, stride: int, count: int
+) -> None:
+    """`count` numbers. At most one of the two sides has a stride other than 1."""
+    t, a = np.uint64(to), np.uint64(at)
+    if skip == 1 and stride == 1:
+        for i in range(np.uint64(count)):
+            target[t + i] = source[a + i]
+    else:
+        for i in range(np.uint64(count)):
+            target[t + i * np.uint64(skip)] = source[a + i * np.uint64(stride)]
+
+
+@inline
+def _fill(r: np.ndarray, t: int, value: float, count: int) -> None:
+    for i in range(np.uint64(count)):
+        r[np.uint64(t) + i] = value
 
 
 @serial
 def _work(
     code: np.ndarray,
-    bounds: np.ndarray,
+    plan: np.ndarray,
+    streams: np.ndarray,
     numbers: np.ndarray,
-    x: np.ndarray,
+    source: np.ndarray,
+    between: np.ndarray,
+    sink: np.ndarray,
+    shared: np.ndarray,
     totals: np.ndarray,
-    out: np.ndarray,
-    first: int,
-    last: int,
+    sizes: tuple[int, ...],
+    keys: tuple[int, ...],
+    steps: tuple[int, int],
+    tasks: tuple[int, int],
 ) -> None:
-    """One pass over some chunks.
-
-    `bounds` delimits its set-up and its body, then counts registers.
-    """
-    r, (_, size, d), chunks = np.empty(bounds[3] * _STRIDE), x.shape, totals.shape[1]
-    source, sink, step = x.reshape(-1), out.reshape(-1), np.uint64(d)
-    ready = -1
-    for task in range(first, last):
-        replica, chunk = divmod(task, chunks)
-        for start in range(chunk * CHUNK, min((chunk + 1) * CHUNK, size), TILE):
-            count = np.uint64(min(TILE, size - start))
-            # Whole vectors, so that a particle's result does not depend on its place in the tile.
-            n = np.uint64((min(TILE, size) + 31) // 32 * 32)
-            for k in range(bounds[1] if replica == ready else bounds[0], bounds[2]):
-                op, index = code[k, 0], code[k, 2]
-                t, a = np.uint64(code[k, 1] * _STRIDE), np.uint64(index * _STRIDE)
-                at = np.uint64((replica * size + start) * d + index)
+    """One pass over some tiles, for some of the steps. `run` explains the arguments."""
+    setup, body, end, registers, drawing, only_once = plan
+    (size, columns, n, all_steps, keep), (k0, k1, first_step, first_replica) = sizes, keys
+    replicas, tiles, stride = totals.shape[0], totals.shape[1], n + 64 // source.itemsize
+    memory = np.empty(registers * stride + 16, source.dtype)
+    r = memory[-np.int64(memory.ctypes.data) % 64 // source.itemsize :]  # on a cache line
+    drawn = np.empty(streams[-1, 0] if drawing else 0, source.dtype)
+    words, ready = philox.scratch(), -1
+    for task in range(*tasks):
+        replica, tile = divmod(task, tiles)
+        if only_once and tile:
+            continue
+        start, home = tile * n, (task if keep else tasks[0]) * columns * n
+        count = min(n, size - start)
+        for step in range(*steps):
+            # What is the same for all particles is set up again only when it may have changed.
+            row = step if len(numbers) > 1 else 0
+            fresh = ready != (replica if keep else row)
+            ready = replica if keep else row
+            for k in range(setup if fresh else body, end):
+                op, t, a, b, c = code[k, 0], code[k, 1] * stride, code[k, 2], code[k, 3], code[k, 4]
                 if op >= ABS:
-                    _function(op, r, t, a, n)
+                    _function(op, r, np.uint64(t), np.uint64(a * stride), np.uint64(n))
                 elif op >= ADD:
-                    _arithmetic(
-                        op,
-                        r,
-                        t,
-                        a,
-                        np.uint64(code[k, 3] * _STRIDE),
-                        np.uint64(code[k, 4] * _STRIDE),
-                        n,
+                    x, y, z = np.uint64(a * stride), np.uint64(b * stride), np.uint64(c * stride)
+                    _arithmetic(op, r, np.uint64(t), x, y, z, np.uint64(n))
+                elif op <= STORE:
+                    at = a * replicas * size + (replica * size + start) * b + c
+                    if op == POINT and step == 0:
+                        _copy(r, t, 1, source, at, b, count)
+                        _fill(r, t + count, source[at], n - count)
+                    elif op == POINT:
+                        _copy(r, t, 1, between, home + (a + c) * n, 1, n)
+                    elif step == all_steps - 1:
+                        _copy(sink, at, b, r, t, 1, count)
+                    else:
+                        _copy(between, home + (a + c) * n, 1, r, t, 1, n)
+                elif op == NOISE and b:
+                    _copy(r, t, 1, drawn, streams[a, 0] + c, b, count)
+                    _fill(r, t + count, 0.5, n - count)
+                elif op == DRAW:
+                    at, stream, normal, pieces, piece, width, varying = streams[a]
+                    when = (first_step + step) * pieces + piece
+                    philox.fill_row(
+                        drawn[at:],
+                        start * width if varying else 0,
+                        count * width if varying else width,
+                        (k0, k1, stream, when, first_replica + replica),
+                        normal != 0,
+                        words,
                     )
-                elif op == POINT:
-                    for i in range(count):
-                        r[t + i] = source[at + i * step]
-                    for i in range(count, n):
-                        r[t + i] = source[at]
-                elif op == STORE:
-                    for i in range(count):
-                        sink[at + i * step] = r[t + i]
                 elif op == ACCUMULATE:
-                    totals[replica, chunk, index] += _sum(r, t, count)
+                    totals[replica, tile, a] = _sum(r, np.uint64(t), np.uint64(count))
+                elif op == SHARE:
+                    shared[replica, a] = r[t]
                 else:
-                    value = numbers[index] if op == INPUT else 0.0
-                    for other in range(chunks if op == TOTAL else 0):
-                        value += totals[replica, other, index]
-                    for i in range(n):
-                        r[t + i] = value
-            ready = replica
+                    value = 0.0
+                    if op == TOTAL:
+                        for other in range(tiles):
+                            value += totals[replica, other, a]
+                    elif op == NOISE:
+                        value = drawn[streams[a, 0] + c]
+                    else:
+                        value = numbers[row, a] if op == INPUT else shared[replica, a]
+                    _fill(r, t, value, n)
 
 
 @Loop
@@ -149,13 +202,40 @@ def run(
     threads: int,
     code: np.ndarray,
     passes: np.ndarray,
+    streams: np.ndarray,
     numbers: np.ndarray,
-    x: np.ndarray,
+    source: np.ndarray,
+    between: np.ndarray,
+    sink: np.ndarray,
+    shared: np.ndarray,
     totals: np.ndarray,
-    out: np.ndarray,
+    sizes: tuple[int, ...],
+    keys: tuple[int, ...],
 ) -> None:
-    """Fill `out` from `x`, both `[R, N, d]`. A pass may read the `totals` of earlier ones."""
-    for k in range(len(passes)):
-        for thread in numba.prange(threads):
-            first, last = share(len(x) * totals.shape[1], thread, threads)
-            _work(code, passes[k], numbers, x, totals, out, first, last)
+    """Take steps from `source` to `sink`, each some arrays `[R, N, width]` end to end.
+
+    `sizes` is N, the sum of the widths, the lanes of a tile, the number of steps, and whether
+    tiles keep pace. They must if a pass reads the `totals` of earlier ones or the numbers that a
+    replica's particles have `shared`. If not, each tile takes all steps while it is in the cache.
+    `between` holds the tiles' columns from step to step. `numbers` has one row, or one a step.
+    """
+    steps, tasks = sizes[3], totals.shape[0] * totals.shape[1]
+    together = 1 if sizes[4] else steps
+    for step in range(0, steps, together):
+        for k in range(len(passes)):
+            for thread in numba.prange(threads):
+                _work(
+                    code,
+                    passes[k],
+                    streams,
+                    numbers,
+                    source,
+                    between,
+                    sink,
+                    shared,
+                    totals,
+                    (sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]),
+                    (keys[0], keys[1], keys[2], keys[3]),
+                    (step, step + together),
+                    share(tasks, thread, threads),
+                )

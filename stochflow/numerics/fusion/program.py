@@ -1,0 +1,106 @@
+"""Expressions, made ready to run on the machine."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from stochflow.numerics import philox
+from stochflow.numerics.fusion import machine as m
+from stochflow.numerics.fusion.assembler import Assembly
+from stochflow.numerics.fusion.expressions import Column, Drawn, Node, in_order, substituted
+
+
+class Program:
+    """Maps the particles' arrays, and the numbers that they share, to their next values.
+
+    `arrays` has an expression for each column of each array, and `size` is N.
+    """
+
+    def __init__(self, size: int, arrays: Sequence[Sequence[Node]], shared: Sequence[Node]) -> None:
+        if single := not shared and _one_column(arrays):
+            size, arrays = size * len(arrays[0]), single
+        self._size, self._assembly = size, Assembly(arrays, shared)
+        assembly, self.sums = self._assembly, self._assembly.sums
+        self._keep_pace = len(assembly.passes) > 1 or not all(s.varying for s in assembly.streams)
+        draws = (assembly.streams[k].width for op, _, k, *_ in assembly.code if op == m.DRAW)
+        self._nanoseconds = size * (0.08 * len(assembly.code) + sum(draws))
+        self._layouts = {itemsize: self._layout(itemsize) for itemsize in (4, 8)}
+
+    def _layout(self, itemsize: int) -> tuple[int, np.ndarray]:
+        """The lanes of a tile, and the machine's table of streams."""
+        # Whole vectors, so that a particle's result does not depend on its place in the tile.
+        vector, streams = 256 // itemsize, self._assembly.streams
+        tiles = -(-self._size * itemsize // m.TILE_BYTES)
+        lanes = -(-self._size // (tiles * vector)) * vector
+        rooms = (s.width * (lanes if s.varying else 1) + philox.OVERRUN for s in streams)
+        *starts, end = 0, *itertools.accumulate(rooms)
+        rows = [(start, *stream) for start, stream in zip(starts, streams, strict=True)]
+        return lanes, np.array([*rows, (end,) * 7], np.int64)
+
+    def numbers(self, inputs: list) -> np.ndarray:
+        """The table for some inputs, each a number or a list with one for each step."""
+        values = self._assembly.constants + inputs
+        if not any(type(value) is list for value in inputs):
+            return np.array([values], float)
+        return np.stack(np.broadcast_arrays(*(np.array(value, float) for value in values)), -1)
+
+    def __call__(
+        self,
+        source: np.ndarray,
+        numbers: np.ndarray,
+        shared: np.ndarray = np.empty((0, 0)),  # noqa: B008
+        steps: int = 1,
+        keys: tuple[int, ...] = (0, 0, 0, 0),
+    ) -> np.ndarray:
+        """The arrays, flat and end to end as in `source`, after some steps.
+
+        `shared`, with a row for each replica, is updated in place. `keys` is the two words of the
+        seed, the first step and the first replica.
+        """
+        assembly, (lanes, streams) = self._assembly, self._layouts[source.itemsize]
+        replicas, tiles = len(source) // (self._size * assembly.columns), -(-self._size // lanes)
+        sink, room = np.empty_like(source), replicas * tiles * lanes * assembly.columns
+        # Waking a thread pays only if it then has enough to do between two meetings.
+        cost = self._nanoseconds * replicas * (min(steps, 5) if self._keep_pace else steps)
+        m.run(
+            cost if replicas * tiles > 1 else 0,
+            assembly.code,
+            assembly.passes,
+            streams,
+            numbers,
+            source,
+            np.empty(room if steps > 1 else 0, source.dtype),
+            sink,
+            shared,
+            np.empty((replicas, tiles, self.sums)),
+            (self._size, assembly.columns, lanes, steps, int(self._keep_pace)),
+            keys,
+        )
+        return sink
+
+
+def _one_column(arrays: Sequence[Sequence[Node]]) -> list[list[Node]] | None:
+    """The expressions of one coordinate, if each coordinate does the same thing on its own.
+
+    N particles in d dimensions are then N d particles on the line, which need no gathering.
+    """
+    width, first = len(arrays[0]), None
+    if width == 1 or any(len(columns) != width for columns in arrays):
+        return None
+    for j, column in enumerate(zip(*arrays, strict=True)):
+        changes = {}
+        for node in in_order(column):
+            if node.op == m.POINT and node.value.column == j:
+                changes[node] = node.graph.leaf(m.POINT, Column(node.value.array, 0), True)
+            elif node.op == m.NOISE and (node.value.stream.width, node.value.column) == (width, j):
+                if not node.varying:
+                    return None
+                single = Drawn(node.value.stream._replace(width=1), 0)
+                changes[node] = node.graph.leaf(m.NOISE, single, True)
+            elif node.op in (m.POINT, m.NOISE, m.TOTAL):
+                return None
+        found = substituted(column, changes)
+        if (first := first or found) != found:
+            return None
+    return [[node] for node in first or ()]

@@ -1,0 +1,171 @@
+"""The machine's steps are those of torch, whatever the model does."""
+
+import math
+
+import pytest
+import torch
+
+import stochflow as sf
+from stochflow.dynamics import SDE, McKeanVlasov, MeanFieldLangevin, Underdamped
+from stochflow.experiment.run import Run
+from stochflow.functionals import Potential, Quadratic
+from tests.support import close
+
+WELL = Potential(lambda x: ((x**2 - 1) ** 2 / 4).sum(-1))
+COUPLED = Potential(lambda x: x.square().sum(-1) ** 2 / 8 + x[..., 0] * x[..., -1])
+WAVE = Potential(lambda x: x.cos().sum(-1))
+ROUGH = SDE(lambda t, x: t - x**3, lambda t, x: (1 + t + x * x) ** 0.5 / 2)
+
+
+class Spread(sf.Functional):
+    def value(self, mu):
+        return mu.variance().sum(-1)
+
+
+class Momentum(sf.Integrator):
+    """Keeps a tensor for each particle, one for each replica and one for all."""
+
+    def start(self, dynamics, measure, noise):
+        x = measure.points
+        return sf.State(measure, {"v": 0 * x, "mean": measure.mean(), "age": x.new_zeros(())})
+
+    def step(self, dynamics, state, t, dt, noise):
+        mu, old = state.measure, state.extras
+        v = 0.9 * old["v"] + dynamics.drift(t, mu) + noise.normal("shared", (1,))[..., None]
+        x = mu.points + dt * (v - old["mean"][..., None, :] / (1 + old["age"]))
+        x = x + noise.uniform()[..., None] * noise.increment() * (noise.step % 7 < 5)
+        return state.moved(x, v=v, mean=mu.mean(), age=old["age"] + dt)
+
+
+def pieces(t, x):
+    return -x if t < 0.105 else x.sin() * min(t, 0.15)
+
+
+CASES = {
+    "constant": (MeanFieldLangevin(Quadratic([1, 2, 3]), 1.0), {}),
+    "cooling": (MeanFieldLangevin(WELL, temperature=sf.schedules.Logarithmic()), {}),
+    "prior": (MeanFieldLangevin(Spread() + COUPLED, 1.0, prior=sf.laws.Normal(1, 2)), {}),
+    "torus": (MeanFieldLangevin(WAVE, 3.0, space=sf.Torus()), {}),
+    "box": (Underdamped(WELL, 1, 30, space=sf.laws.Box([0, 0, -math.inf], 1)), {}),
+    "kinetic": (Underdamped(WELL, 1, 1), {"integrator": "heun"}),
+    "branches": (SDE(pieces, lambda t, x: 1 + t), {}),
+    "matrix": (SDE(-1.0, [[1, 2], [3, 4], [5, 6]], "matrix"), {"brownian_dt": 0.0025}),
+    "stratonovich": (SDE(0.0, lambda t, x: x.sin(), "scalar", "stratonovich"), {}),
+    "law": (McKeanVlasov(lambda t, x, mu: -x, lambda t, x, mu: mu.variance()[..., None, :]), {}),
+    "tamed": (ROUGH, {"integrator": "tamed"}),
+    "milstein": (ROUGH, {"integrator": "milstein"}),
+    "heun": (ROUGH, {"integrator": "heun"}),
+    "sra1": (MeanFieldLangevin(WELL, sf.schedules.Power()), {"integrator": "sra1"}),
+    "memory": (MeanFieldLangevin(WELL, 1.0), {"integrator": "leimkuhler-matthews"}),
+    "mala": (MeanFieldLangevin(COUPLED, 1.0), {"integrator": sf.integrators.MALA(warmup=9)}),
+    "mala together": (MeanFieldLangevin(Spread() + WELL, 1.0), {"integrator": "mala"}),
+    "extras": (MeanFieldLangevin(WELL, 1.0), {"integrator": Momentum()}),
+}
+
+
+def build(dynamics, **options):
+    options = {"particles": 37, "dimension": 3, "dt": 0.01, "steps": 20, "seed": 5} | options
+    return sf.Experiment(dynamics, sf.laws.Uniform(), **options)
+
+
+def tensors(state):
+    return [state.measure.points, *state.extras.values()]
+
+
+def is_fused(experiment):
+    with torch.no_grad():
+        return Run(experiment, 0, None).stepper.fused
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "size", [{"particles": 1}, {"particles": 701, "replicas": 2}, {"dtype": "float32"}]
+)
+@torch.no_grad()
+def test_the_machine_takes_torchs_steps_however_they_are_grouped(name, size):
+    dynamics, options = CASES[name]
+    run = Run(build(dynamics, **options, **size), 5, None)
+    assert run.stepper.fused
+    start = run.position[1]
+    before = [x.clone() for x in tensors(start)]
+    whole = run.advance(start, 0, 20)
+    parts = run.advance(run.advance(run.advance(start, 0, 1), 1, 13), 13, 20)
+    run.stepper.fused = False
+    plain = run.advance(start, 0, 20)
+    for a, b, c in zip(tensors(whole), tensors(parts), tensors(plain), strict=True):
+        assert torch.equal(a, b)
+        close(a, c, 1e-4 if "dtype" in size else 1e-11)
+    assert all(map(torch.equal, before, tensors(start)))
+
+
+@pytest.mark.parametrize("name", ["cooling", "prior", "mala"])
+def test_threads_change_nothing(name):
+    dynamics, options = CASES[name]
+    experiment, threads = build(dynamics, particles=20_001, **options), torch.get_num_threads()
+    assert is_fused(experiment)
+    try:
+        finals = [torch.set_num_threads(k) or experiment.run().final.points for k in (1, 2)]
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(*finals)
+
+
+def test_code_with_effects_runs_at_every_step_on_real_tensors():
+    seen = []
+
+    def drift(t, x):
+        seen.append((t, x))
+        return -x
+
+    build(SDE(drift, 1.0), steps=300).run()
+    assert {round(100 * t) for t, _ in seen} >= set(range(300))
+    assert all(type(x) is torch.Tensor for _, x in seen)
+
+
+def test_a_number_that_a_metric_changes_is_read_at_the_next_step():
+    settings = {"speed": 0.0}
+
+    def meddle(snapshot):
+        settings["speed"] += 1
+        return 0
+
+    experiment = build(SDE(lambda t, x: settings["speed"], 0.0), metrics={"m": meddle})
+    experiment = experiment.replace(initial=0.0, record_every=5)
+    assert is_fused(experiment)
+    settings["speed"] = 0.0
+    close(experiment.run().final.points, torch.full((37, 3), 0.05 * (1 + 2 + 3 + 4)).double(), 1e-7)
+
+
+@pytest.mark.parametrize("particles", [10, 10_000])
+def test_a_function_that_needs_the_time_as_a_float_gets_every_time(particles):
+    dynamics = SDE(lambda t, x: math.cos(t), 0.0)
+    end = build(dynamics, particles=particles).replace(initial=0.0).run().final.points
+    close(end, torch.full_like(end, sum(0.01 * math.cos(k / 100) for k in range(20))), 1e-13)
+
+
+def test_a_step_that_the_stand_ins_cannot_take_is_taken_by_torch():
+    dynamics = SDE(lambda t, x: x.cumsum(-1) if 0.045 < t < 0.095 else -x, 1.0)
+    experiment = build(dynamics)
+    assert is_fused(experiment)
+    close(experiment.run().final.points, experiment.run(differentiable=True).final.points, 1e-13)
+
+
+def test_an_error_in_a_later_step_comes_at_that_step():
+    dynamics = MeanFieldLangevin(Quadratic(), lambda t: 0.125 - t)
+    with pytest.raises(sf.InputError, match="t = 0.13"):
+        build(dynamics, check_step=False).run()
+
+
+def test_an_integrator_may_change_the_weights():
+    class Selecting(sf.Integrator):
+        def step(self, dynamics, state, t, dt, noise):
+            mu = state.measure
+            return sf.State(sf.Measure(mu.points, mu.weights * (dt * mu.points[..., 0]).exp()))
+
+    end = build(SDE(0.0, 0.0), integrator=Selecting()).run().final
+    close(end.weights, (0.2 * end.points[:, 0]).softmax(0), 1e-13)
+
+
+def test_a_stiff_run_of_many_particles_is_still_refused():
+    with pytest.raises(sf.RunError, match="too large"):
+        build(MeanFieldLangevin(Quadratic(190), 1.0), particles=20_000).run()
