@@ -2,12 +2,15 @@
 
 import contextlib
 import io
+import types
 
 import diffrax
 import jax
 import jax.numpy as jnp
 import lineax
 import numpy as np
+import torch
+import torchsde
 
 jax.config.update("jax_enable_x64", True)
 
@@ -134,3 +137,45 @@ def keops_mmd(force, atoms):
         return (force(difference) * LazyTensor(w[None, :, None])).sum(1)
 
     return drift
+
+
+def diffrax_steps(solver, drift, diffusion, x0, dt):
+    """`work(count)` takes that many steps of a diagonal equation, with no new compilation."""
+    x0, solver = jnp.asarray(x0), getattr(diffrax, solver)()
+    area = (
+        diffrax.SpaceTimeLevyArea if isinstance(solver, diffrax.SRA1) else diffrax.BrownianIncrement
+    )
+
+    @jax.jit
+    def solve(x0, t1):
+        shape = jax.ShapeDtypeStruct(x0.shape, x0.dtype)
+        terms = diffrax.MultiTerm(
+            diffrax.ODETerm(lambda t, x, _: drift(x)),
+            diffrax.ControlTerm(
+                lambda t, x, _: lineax.DiagonalLinearOperator(diffusion(x)),
+                diffrax.UnsafeBrownianPath(shape, jax.random.key(0), area),
+            ),
+        )
+        t0, dt0 = (jnp.asarray(t, x0.dtype) for t in (0, dt))
+        adjoint = diffrax.ForwardMode()
+        return diffrax.diffeqsolve(
+            terms, solver, t0, t1, dt0, x0, adjoint=adjoint, max_steps=None
+        ).ys
+
+    return lambda count: solve(x0, jnp.asarray(count * dt, x0.dtype)).block_until_ready()
+
+
+def torchsde_steps(method, drift, diffusion, x0, dt):
+    """The same in torchsde, whose Brownian interval is told the step."""
+    equation = types.SimpleNamespace(
+        noise_type="diagonal", sde_type="ito", f=lambda t, x: drift(x), g=lambda t, x: diffusion(x)
+    )
+    x0 = torch.from_numpy(x0)
+
+    @torch.no_grad()
+    def work(count):
+        times = torch.tensor([0, count * dt], dtype=x0.dtype)
+        path = torchsde.BrownianInterval(0.0, times[1].item(), x0.shape, x0.dtype, dt=dt)
+        torchsde.sdeint(equation, x0, times, path, method, dt)
+
+    return work

@@ -43,7 +43,14 @@ def repeated(call):
 
 def seconds(side):
     """The best time for one unit of a side's work, after a first call that may compile."""
-    work, count, samples = side(), 1, []
+    best = _best(side())
+    gc.collect(0)
+    time.sleep(0.005)  # lets this side's threads stop spinning
+    return best
+
+
+def _best(work):
+    count, samples = 1, []
 
     def sample():
         began = time.perf_counter()
@@ -56,7 +63,4 @@ def seconds(side):
     samples.append(taken)
     while len(samples) < _ROUNDS and sum(samples) < _PATIENCE:
         samples.append(sample())
-    del work
-    gc.collect(0)
-    time.sleep(0.005)  # lets this side's threads stop spinning
     return min(samples) / count

@@ -7,6 +7,8 @@ import torch
 import stochflow as sf
 from tests.benchmarks.matrix import runs, scripts
 from tests.benchmarks.matrix.cells import Cell, Row
+from tests.benchmarks.matrix.dynamics import well
+from tests.benchmarks.matrix.integrators import double_well
 from tests.benchmarks.matrix.runs import cloud
 
 
@@ -44,4 +46,56 @@ def quadratic(*size):
     return langevin(built_in, Harmonic(), "quadratic", jnp.negative, *size, lambda x: -x)
 
 
-ROWS = {"quadratic": Row(quadratic)}
+class Well(sf.Functional):
+    def value(self, mu):
+        return mu.integrate(double_well)
+
+
+def potential(*size):
+    return langevin(sf.functionals.Potential(double_well), Well(), "double-well", well, *size)
+
+
+def waves(x):
+    return torch.cat([x.cos(), x.sin()], -1)
+
+
+class PluginMoments(sf.functionals.Moments):
+    def __init__(self):
+        super().__init__(waves, lambda means: -0.5 * means.square().sum(-1))
+
+
+class Kuramoto(sf.Functional):
+    def value(self, mu):
+        order = mu.integrate(mu.points.cos()) ** 2 + mu.integrate(mu.points.sin()) ** 2
+        return -0.5 * order.sum(-1)
+
+
+def moments(*size):
+    def drift(x):
+        cos, sin = jax.lax.optimization_barrier((jnp.cos(x), jnp.sin(x)))
+        return sin.mean(0) * cos - cos.mean(0) * sin
+
+    return langevin(PluginMoments(), Kuramoto(), "plugin-moments", drift, *size)
+
+
+def summed(*size):
+    table = {"type": "sum", "terms": ["quadratic", "double-well"]}
+    built_in = sf.functionals.Quadratic() + sf.functionals.Potential(double_well)
+    return langevin(built_in, Harmonic() + Well(), table, lambda x: well(x) - x, *size)
+
+
+def scaled(*size):
+    table = {"type": "scaled", "functional": "double-well", "factor": 2}
+    built_in = 2 * sf.functionals.Potential(double_well)
+    return langevin(built_in, 2 * Well(), table, lambda x: 2 * well(x), *size)
+
+
+runs.offer("functional", "plugin-moments", f"{__name__}:PluginMoments")
+
+ROWS = {
+    "quadratic": Row(quadratic),
+    "potential": Row(potential),
+    "moments": Row(moments),
+    "sum": Row(summed),
+    "scaled": Row(scaled),
+}

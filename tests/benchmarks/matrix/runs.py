@@ -15,6 +15,7 @@ from stochflow.experiment.run import Run
 from stochflow.registry import installed
 
 DT = 0.001
+PROBED = 1024  # the steps between two checks of stability in a long run
 
 
 @functools.lru_cache(maxsize=1)
@@ -25,7 +26,7 @@ def cloud(n, d, dtype):
 
 def common(n, d, dtype):
     """The arguments of `Experiment` that all cells share, apart from the initial law."""
-    return {"dt": DT, "steps": 10**9, "particles": n, "dimension": d, "dtype": dtype, "seed": 0}
+    return {"dt": DT, "steps": 10**8, "particles": n, "dimension": d, "dtype": dtype, "seed": 0}
 
 
 def scripted(dynamics, n, d, dtype, **options):
@@ -59,7 +60,7 @@ def offer(kind, name, target):
 
 
 def stepping(experiment):
-    """The `work` that takes steps as the run loop does, always from the start of the run."""
+    """The `work` that takes steps as the run loop does, always from the initial points."""
     with torch.no_grad():
         run = Run(experiment, 0, None)
     first = 0
@@ -67,7 +68,11 @@ def stepping(experiment):
     @torch.no_grad()
     def work(count):
         nonlocal first
-        run.advance(run.position[1], first, first + count)
-        first += count  # so that no noise is used twice
+        state, last = run.position[1], first + count
+        while first < last:  # going on from the last call, so that no noise is used twice
+            end = min(last, (first // PROBED + 1) * PROBED)
+            state, first = run.advance(state, first, end), end
+            if first % PROBED == 0:
+                run.guard.probe(state, first, experiment.time(first))
 
     return work
