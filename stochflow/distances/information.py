@@ -99,7 +99,7 @@ def _partition(
             while i < len(x) and x[i] == x[place]:
                 i += 1
             if i < len(x) and (count == 0 or levels[i - 1] > below[r, count - 1]):
-                edges[r, count], below[r, count] = 0.5 * (x[i - 1] + x[i]), levels[i - 1]
+                edges[r, count], below[r, count] = 0.5 * x[i - 1] + 0.5 * x[i], levels[i - 1]
                 count += 1
         counts[r], least, most = count, min(least, x[0]), max(most, x[-1])
     return edges, below, counts, least, most

@@ -16,7 +16,7 @@ from stochflow.numerics.transport import Quantiles
 Table = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _PIECES = 2048
-NO_SLOPES = np.empty(0)
+_NONE = np.empty(0)
 
 
 @functools.lru_cache(maxsize=4)
@@ -30,10 +30,10 @@ def in_order(x: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.
     `None` means equal weights, whose levels are a single row.
     """
     if weights is None:
-        return _equal_levels(x.shape[1]), sort_rows(x).astype(float, copy=False)
+        return _equal_levels(x.shape[1]), sort_rows(x)
     order = np.argsort(x)
     levels = np.take_along_axis(weights, order, 1).cumsum(1)
-    return levels / levels[:, -1:], np.take_along_axis(x, order, 1).astype(float, copy=False)
+    return levels / levels[:, -1:], np.take_along_axis(x, order, 1)
 
 
 def row_weights(mu: Measure) -> np.ndarray | None:
@@ -52,16 +52,21 @@ def rows(mu: Measure) -> tuple[np.ndarray, np.ndarray]:
 
 
 def ordered(mu: Measure) -> tuple[np.ndarray, np.ndarray]:
-    """`rows` of a single measure, without its empty atoms."""
+    """`rows` of a single measure, in float64 and without its empty atoms."""
     if (w := row_weights(mu)) is None or w.all():
-        return rows(mu)
+        return table(mu)[:2]
     return in_order(array(mu.points, 1, -1)[w > 0][None], w[w > 0][None])
+
+
+def staircases(levels: np.ndarray, x: np.ndarray) -> Table:
+    """The table of points that are in order."""
+    return levels, x.astype(float, copy=False), _NONE
 
 
 def table(nu: Measure | Law) -> Table:
     """The levels and starts of the quantile function's pieces, in rows, and their slopes."""
     if isinstance(nu, Measure):
-        return (*rows(nu), NO_SLOPES)
+        return nu.remember("table", lambda: staircases(*rows(nu)))
     if "_quantiles" in vars(nu):
         return vars(nu)["_quantiles"]
     with torch.enable_grad():

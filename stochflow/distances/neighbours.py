@@ -8,7 +8,7 @@ from scipy.special import digamma
 from stochflow.distances import line
 from stochflow.laws import Measure
 from stochflow.numerics.compiled import array, reduction
-from stochflow.numerics.elementary import log
+from stochflow.numerics.elementary import any_log, log
 from stochflow.numerics.nearest import nearest
 
 _NEIGHBOURS = 4
@@ -17,8 +17,11 @@ RESOLUTION = 1e-12  # an atom counts as this wide, relative to its size: large, 
 
 def support(mu: Measure) -> tuple[np.ndarray, np.ndarray]:
     """The points that have weight, and their weights."""
-    x, w = array(mu.points, mu.size, -1), array(mu.weights, -1)
-    return (x, w / w.sum()) if mu.equal_weights else (x[w > 0], w[w > 0])
+    x = array(mu.points, mu.size, -1)
+    if mu.equal_weights:
+        return x, np.full(len(x), 1 / len(x))
+    w = array(mu.weights, -1)
+    return x[w > 0], w[w > 0]
 
 
 def mean_log_density(source: Measure, at: Measure) -> float:
@@ -27,21 +30,57 @@ def mean_log_density(source: Measure, at: Measure) -> float:
     x, w = support(at)
     y, v = (x, w) if own else support(source)
     # Unequal weights make the mass of a small ball noisy, and its logarithm biased.
-    wanted = min(_NEIGHBOURS + round(25 * (len(v) * (v @ v) - 1)), 128)
-    d, k = x.shape[1], min(wanted, len(y) - own)
-    # One scale for each coordinate, or the balls would not fit a stretched cloud.
-    spread = np.sqrt(array(at.variance(), d))
-    scale = np.ones(d) if period or not spread.all() else spread
-    x = x / scale
-    floor = RESOLUTION * (max(x.max(), -x.min()) or 1)
+    extra = 0 if source.equal_weights else round(25 * (len(v) * (v @ v) - 1))
+    d, k = x.shape[1], min(_NEIGHBOURS + extra, 128, len(y) - own)
+    x, scale, floor = _standardised(x, w, period is not None)
     if k == 0:
         return -d * math.log(floor)
     squares, found = nearest(x if own else y / scale, x, k, period)
-    ball = d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1) + np.log(scale).sum()
+    ball = d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1)
     mass = digamma(k) - digamma(len(y) + 1 - own)
     if not source.equal_weights:
         mass += w @ np.log(v[found].mean(1) * len(y))
-    return float(mass - ball - d * (w @ np.log(np.maximum(np.sqrt(squares), floor))))
+    return float(mass - ball - _mean_log_volume(squares, w, scale, floor))
+
+
+@reduction
+def _standardised(
+    x: np.ndarray, w: np.ndarray, periodic: bool
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The points in units of each coordinate's spread; those units; and the least radius.
+
+    With one unit for all coordinates, the balls would not fit a stretched cloud.
+    """
+    (n, d), out = x.shape, np.empty_like(x)
+    mean, scale, largest, varied = np.zeros(d), np.zeros(d), np.zeros(d), not periodic
+    for i in range(n):
+        for k in range(d):
+            mean[k] += w[i] * x[i, k]
+            largest[k] = max(largest[k], abs(x[i, k]))
+    for i in range(n):
+        for k in range(d):
+            scale[k] += w[i] * (x[i, k] - mean[k]) * (x[i, k] - mean[k])
+    for k in range(d):
+        varied &= scale[k] != 0
+    reach = 0.0
+    for k in range(d):
+        scale[k] = math.sqrt(scale[k]) if varied else 1.0
+        reach = max(reach, largest[k] / scale[k])
+    for i in range(n):
+        for k in range(d):
+            out[i, k] = x[i, k] / scale[k]
+    return out, scale, RESOLUTION * (reach or 1.0)
+
+
+@reduction
+def _mean_log_volume(squares: np.ndarray, w: np.ndarray, scale: np.ndarray, floor: float) -> float:
+    total, least = 0.0, 2 * any_log(floor)
+    for i in range(len(w)):
+        total += w[i] * max(any_log(squares[i]), least)
+    total *= len(scale) / 2
+    for unit in scale:
+        total += any_log(unit)
+    return total
 
 
 def is_sortable(mu: Measure) -> bool:

@@ -42,12 +42,15 @@ def followed(nu: Measure | Law) -> bool:
 
 def per_replica(values: np.ndarray, mu: Measure) -> Tensor:
     """One number for each replica of μ, in a tensor like its points."""
-    return tensor(values.reshape(mu.batch), mu.points)
+    x = mu.points
+    if x.ndim == 2:
+        return torch.scalar_tensor(values.item(), dtype=x.dtype, device=x.device)
+    return tensor(values.reshape(mu.batch), x)
 
 
 def each_replica(f: Callable[..., Tensor | float], mu: Measure, *others: Measure | Law) -> Tensor:
     """`f` of each replica of the measures, in a tensor of shape `[...]`."""
-    batch = joint_batch(*(m.batch for m in (mu, *others) if isinstance(m, Measure)))
+    batch = joint_batch(*[m.batch for m in (mu, *others) if isinstance(m, Measure)])
     x = mu.points
     if not batch:
         value = f(mu, *others)

@@ -36,15 +36,7 @@ def wasserstein(mu: LawLike, nu: LawLike, p: float = 2) -> Tensor:
     mu, nu = pair(mu, nu)
     p = order("p", p)
     if mu.dimension == 1:
-        pieces = line.table(nu)
-        if not isinstance(nu, Measure):
-            if not mu.space.period:
-                _require_moment(nu, pieces, p)
-        elif nu.batch and nu.batch != mu.batch:
-            return each_replica(lambda a, b: wasserstein(a, b, p), mu, nu)
-        if mu.space.period or followed(mu) or followed(nu):
-            return each_replica(lambda a, b: _root(_line_cost(a, b, p), p), mu, nu)
-        return per_replica(row_costs(*line.rows(mu), *pieces, p) ** (1 / p), mu)
+        return _on_line(mu, nu, p)
     nu = as_measure(nu, f"nu, for W_p in {mu.dimension} dimensions,")
     return each_replica(lambda a, b: _root(_programme_cost(a, b, p), p), mu, nu)
 
@@ -59,7 +51,7 @@ def sliced_wasserstein(
         raise InputError("a torus has no straight projections; use wasserstein or sinkhorn")
     count, seed = whole("projections", projections), whole("seed", seed, least=0)
     if mu.dimension == 1:
-        return wasserstein(mu, nu, p)
+        return _on_line(mu, nu, p)
     directions = _directions(mu.dimension, count, seed)
 
     def sliced(a: Measure, b: Measure) -> Tensor | float:
@@ -69,13 +61,26 @@ def sliced_wasserstein(
         total, step = 0.0, max(_PROJECTED // max(a.size, b.size), 1)
         for first in range(0, count, step):
             block = directions[first : first + step]
-            project = functools.partial(_in_order, b, block)
+            project = functools.partial(_projected_table, b, block)
             kept = count * b.size <= _PROJECTED
             theirs = b.remember((count, seed, first, step), project) if kept else project()
-            total += row_costs(*_in_order(a, block), *theirs, line.NO_SLOPES, p).sum()
+            total += row_costs(*_in_order(a, block), *theirs, p).sum()
         return (total / count) ** (1 / p)
 
     return each_replica(sliced, mu, nu)
+
+
+def _on_line(mu: Measure, nu: Measure | Law, p: float) -> Tensor:
+    """All replicas in one call, unless they lie on a circle or need a gradient."""
+    pieces, period = line.table(nu), mu.space.period
+    if not isinstance(nu, Measure):
+        if not period:
+            _require_moment(nu, pieces, p)
+    elif nu.batch and nu.batch != mu.batch:
+        return each_replica(lambda a, b: _on_line(a, b, p), mu, nu)
+    if period or followed(mu) or followed(nu):
+        return each_replica(lambda a, b: _root(_line_cost(a, b, p), p), mu, nu)
+    return per_replica(row_costs(*line.rows(mu), *pieces, p) ** (1 / p), mu)
 
 
 @functools.lru_cache(maxsize=4)
@@ -88,11 +93,15 @@ def _projected(mu: Measure, direction: Tensor) -> Measure:
     return mu.with_points(mu.points @ direction[:, None].to(mu.points))
 
 
-@torch.no_grad()
 def _in_order(mu: Measure, directions: Tensor) -> tuple[np.ndarray, np.ndarray]:
     x, shape = mu.points, (len(directions), mu.size)
-    projections = torch.mm(directions.to(x), x.T, out=room(x[:, 0].expand(shape)))
+    out = room(x[:, 0].expand(shape)) if mu.size > 2**14 else None
+    projections = torch.mm(directions.to(x), x.T, out=out)
     return line.in_order(projections.numpy(force=True), line.row_weights(mu))
+
+
+def _projected_table(mu: Measure, directions: Tensor) -> line.Table:
+    return line.staircases(*_in_order(mu, directions))
 
 
 def _root(cost: Tensor | float, p: float) -> Tensor | float:

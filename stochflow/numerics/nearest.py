@@ -11,11 +11,12 @@ import numpy as np
 import torch
 
 from stochflow.numerics.compiled import Loop, inline, reduction, serial, share
-from stochflow.numerics.multiply import dots
+from stochflow.numerics.multiply import dots, squares
 
 Tree = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _LEAF = 32  # Points in a leaf. A leaf of queries moves through the tree together, in vectors.
+_FEW = 400  # Up to here, it is quickest to measure all pairs.
 _SAMPLE = 9  # Points that choose each split.
 _FAR = int(np.float64(math.inf).view(np.int64))
 
@@ -28,8 +29,10 @@ def nearest(
     If `x is y`, a point is not its own neighbour. On a torus, the points lie within one period.
     """
     (n, d), own, mask = y.shape, x is y, (1 << len(y).bit_length()) - 1
+    if period is None and max(n, len(x)) <= _FEW:
+        keys = _among_few(y, x, k + own, mask)
     # A tree prunes little unless it has more levels than there are coordinates.
-    if period is None and d > 5 and 256 * (d < 32) < n < 2 ** (d + 8):
+    elif period is None and d > 5 and n < 2 ** (d + 8):
         keys = _by_products(y, x, k + own, mask)
     else:
         tree, keys = _tree(y), np.empty((len(x), k + own), np.int64)
@@ -45,6 +48,33 @@ def _key(square: float, index: int, mask: int) -> int:
 @inline
 def _reach(key: int, mask: int) -> float:
     return np.int64(key & ~mask).view(np.float64)
+
+
+@inline
+def _admit(bits: np.ndarray, index: int, mask: int, best: np.ndarray) -> None:
+    """Sort a point into each column of `best`, given the bits of its squared distances."""
+    for lane in range(len(bits)):
+        bits[lane] = bits[lane] & ~mask | index
+    for rank in range(len(best)):
+        for lane in range(len(bits)):
+            a, b = best[rank, lane], bits[lane]
+            best[rank, lane], bits[lane] = min(a, b), max(a, b)
+
+
+@serial
+def _among_few(y: np.ndarray, x: np.ndarray, k: int, mask: int) -> np.ndarray:
+    lanes = -(-len(x) // _LEAF) * _LEAF
+    # The spare columns keep the rows apart in the cache.
+    columns, best = np.zeros((x.shape[1], lanes + 8)), np.full((k, lanes), _FAR)
+    for i in range(len(x)):
+        for axis in range(x.shape[1]):
+            columns[axis, i] = x[i, axis]
+    tile = np.empty((len(y), lanes))
+    squares((y, columns[:, :lanes], tile))
+    bits = tile.view(np.int64)
+    for j in range(len(y)):
+        _admit(bits[j], j, mask, best)
+    return best.T[: len(x)]
 
 
 @inline
@@ -124,17 +154,17 @@ def _search_some(
     """Fill the keys of the leaves of queries that start in a range of columns."""
     (table, nodes, boxes), (asking, groups, _) = tree, queries
     d, k = len(table) - 1, keys.shape[1]
-    x, best = np.empty((d, _LEAF)), np.empty((k, _LEAF), np.int64)
-    squares, waiting = np.empty(_LEAF), np.empty(len(nodes), np.int64)
-    bits = squares.view(np.int64)
+    lanes = min(table.size, 1) * _LEAF  # a constant would be unrolled, and not vectorised
+    x, best = np.empty((d, lanes)), np.empty((k, lanes), np.int64)
+    row, waiting = np.empty(lanes), np.empty(len(nodes), np.int64)
+    bits = row.view(np.int64)
     for group in range(len(groups)):
         start, count = groups[group, 0], groups[group, 1] - groups[group, 0]
         if groups[group, 2] or not first <= start < last:
             continue
-        lanes = np.uint64(max(count, _LEAF))  # a constant would be unrolled, not vectorised
         for lane in range(lanes):
             for axis in range(d):
-                x[axis, lane] = asking[axis, start + min(np.int64(lane), count - 1)]
+                x[axis, lane] = asking[axis, start + min(lane, count - 1)]
             for rank in range(k):
                 best[rank, lane] = _FAR
         waiting[0], depth = 0, 1
@@ -145,9 +175,9 @@ def _search_some(
                 low, high = boxes[node, 0, axis], boxes[node, 1, axis]
                 for lane in range(lanes):
                     gap = _gap(x[axis, lane], low, high, period)
-                    squares[lane] = gap + (squares[lane] if axis else 0.0)
+                    row[lane] = gap + (row[lane] if axis else 0.0)
             for lane in range(lanes):
-                wanted |= squares[lane] < _reach(best[k - 1, lane], mask)
+                wanted |= row[lane] < _reach(best[k - 1, lane], mask)
             child = nodes[node, 2]
             if wanted and child:
                 lead = 0.0
@@ -165,14 +195,12 @@ def _search_some(
                     for lane in range(lanes):
                         gap = abs(x[axis, lane] - at)
                         gap = gap if gap < period - gap else period - gap
-                        squares[lane] = gap * gap + (squares[lane] if axis else 0.0)
+                        row[lane] = gap * gap + (row[lane] if axis else 0.0)
                 nearer = d < 3  # in the plane, the test would cost more than it saves
-                for lane in range(np.uint64(0) if nearer else lanes):
+                for lane in range(0 if nearer else lanes):
                     nearer |= bits[lane] < best[k - 1, lane]
-                for rank in range(k if nearer else 0):
-                    for lane in range(lanes):
-                        a, b = best[rank, lane], bits[lane] if rank else bits[lane] & ~mask | index
-                        best[rank, lane], bits[lane] = min(a, b), max(a, b)
+                if nearer:
+                    _admit(bits, index, mask, best)
         for lane in range(count):
             for rank in range(k):
                 keys[int(asking[d, start + lane]), rank] = best[rank, lane]
@@ -189,8 +217,7 @@ def _search(
 
 def _by_products(y: np.ndarray, x: np.ndarray, k: int, mask: int) -> np.ndarray:
     """Products in float32 bound each distance from below. Only the survivors are measured."""
-    d, centre = x.shape[1], y.mean(0)
-    side = 128 if len(y) > 1024 else 32
+    d, centre, side = x.shape[1], y.mean(0), 128
     scale = 1 / (max(x.max(), y.max()) - min(x.min(), y.min()) or 1)
 
     def blocks(z: np.ndarray) -> np.ndarray:

@@ -13,7 +13,9 @@ CLOUDS = {
 
 
 @pytest.mark.parametrize("shape", CLOUDS)
-@pytest.mark.parametrize(("n", "d", "k"), [(2, 1, 1), (777, 2, 4), (301, 5, 40), (1100, 9, 4)])
+@pytest.mark.parametrize(
+    ("n", "d", "k"), [(2, 1, 1), (777, 2, 4), (101, 30, 4), (501, 5, 40), (1100, 9, 4)]
+)
 @pytest.mark.parametrize("own", [True, False])
 def test_the_neighbours_are_those_of_scipy(shape, n, d, k, own):
     y, x = (CLOUDS[shape](np.random.default_rng(m).normal(size=(m, d))) for m in (n, 45))
@@ -34,6 +36,6 @@ def test_neighbours_wrap_round_a_torus(d):
 
 @pytest.mark.parametrize("d", [2, 40])
 def test_nan_leaves_the_indices_in_range(d):
-    y = np.random.default_rng(0).normal(size=(300, d))
+    y = np.random.default_rng(0).normal(size=(450, d))
     y[::3] = np.nan
     assert nearest(y, y, 4)[1].max() < len(y)

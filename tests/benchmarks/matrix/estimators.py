@@ -115,8 +115,11 @@ def sliced(directions, y, x):
 
 
 def pot_line(y, x):
-    theirs = np.sort(y[:, 0]).astype(x.dtype)
-    return lambda: ot.wasserstein_1d(np.sort(x[:, 0]), theirs, p=2, require_sort=False) ** 0.5
+    """The weights are in float64, or their cumulative sums would be off by percents."""
+    theirs, weights = np.sort(y[:, 0]), [np.full(len(z), 1 / len(z)) for z in (x, y)]
+    return lambda: (
+        ot.wasserstein_1d(np.sort(x[:, 0]).astype(float), theirs, *weights, 2, False) ** 0.5
+    )
 
 
 def sinkhorn(epsilon, y, x, transport):
