@@ -70,17 +70,18 @@ class GibbsResidual(Metric):
         )
         if isinstance(mu.space, Box) or not model.temperature_at(t) > 0:
             raise InputError("GibbsResidual needs a positive temperature and a space without walls")
-        score = model.drift(t, mu) / model.temperature_at(t)
-        waves = _waves(mu.dimension, bool(mu.space.period), score.dtype, score.device)
+        drift = model.drift(t, mu)
+        waves = _waves(mu.dimension, bool(mu.space.period), drift.dtype, drift.device)
         if mu.space.period:
-            unit = score.new_full((*mu.batch, mu.dimension, 1), mu.space.period / (2 * math.pi))
+            unit = drift.new_full((*mu.batch, mu.dimension, 1), mu.space.period / (2 * math.pi))
         else:
             variance = mu.variance().unsqueeze(-1)
             unit = (variance + variance.logical_not()).sqrt()
-        sums = wave_sums(mu.points, mu.weights, score, waves[0] / unit)
+        sums = wave_sums(mu.points, mu.weights, drift, waves[0] / unit)
         # f = exp(i k·x / unit) has the gradient i k f, and the factor i swaps the two parts.
-        scores, plain = sums.split_with_sizes([mu.dimension, 1], -2)
-        terms = torch.addcmul(scores * unit.unsqueeze(-3), waves[1], plain.flip(-3))
+        pulls, plain = sums.split_with_sizes([mu.dimension, 1], -2)
+        scores = pulls * (unit / model.temperature_at(t)).unsqueeze(-3)
+        terms = torch.addcmul(scores, waves[1], plain.flip(-3))
         return torch.linalg.vector_norm(terms, dim=(-3, -2, -1)) / math.sqrt(_WAVES)
 
 

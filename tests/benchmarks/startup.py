@@ -23,6 +23,8 @@ dynamics = sf.dynamics.MeanFieldLangevin(functional, 1.0)
 sf.Experiment(dynamics, sf.laws.Normal(), particles=10_000, dt=0.01, steps=1, seed=0).run()
 seconds = time.perf_counter() - began
 
+sf.distances.mmd2(torch.eye(5), -torch.eye(5), sf.kernels.Gaussian())  # compiles on demand
+
 import gc, json, numba
 loops = [x.stats for x in gc.get_objects() if type(x) is numba.core.registry.CPUDispatcher]
 loaded = sum(len(loop.cache_hits) for loop in loops)
