@@ -107,7 +107,7 @@ def test_an_average_that_has_not_mixed_is_refused():
 def test_the_gibbs_residual_is_its_formula_with_and_without_gradients():
     mu, waves = cloud(0, 70, 3, weighted=True), sf.laws.Normal([0, 0, 0]).sample(32) / math.sqrt(3)
     x, unit = mu.points, mu.variance().sqrt()
-    f = (1j * (x / unit) @ waves.T).exp()[..., None]
+    f = (1j * (x / unit @ waves.T)).exp()[..., None]
     sides = mu.integrate(f * (-2 * x / 0.3 * unit)[:, None] + 1j * waves * f)
     for points in (x, x.clone().requires_grad_()):
         found = m.GibbsResidual()(sf.Snapshot(mu.with_points(points), 0.0, harmonic(2, 0.3)))
