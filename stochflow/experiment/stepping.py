@@ -10,8 +10,9 @@ from torch import Tensor
 from stochflow.integrators import State
 from stochflow.laws import Measure
 from stochflow.numerics.fusion import Symbol
-from stochflow.numerics.fusion.derivatives import FEWEST_LANES, enough, generic, matches
+from stochflow.numerics.fusion.comparison import enough, generic, matches
 from stochflow.numerics.fusion.expressions import Unsupported
+from stochflow.numerics.fusion.program import FEWEST_LANES
 from stochflow.numerics.fusion.purity import Proof
 from stochflow.numerics.fusion.steps import Layout, Plan, execute, record
 from stochflow.numerics.noise import Noise

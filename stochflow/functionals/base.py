@@ -1,7 +1,6 @@
 """The contract of a functional of a measure, and the derivatives that follow from its value."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -53,7 +52,7 @@ class Functional(Derived):
         if x is None and mu.equal_weights:
             return fused_gradient(
                 self,
-                self._symbolic_value(mu),
+                lambda z: self.value(mu.resized(z)),
                 mu.points,
                 lambda z: self._by_autograd(mu.resized(z)),
                 summed=True,
@@ -78,9 +77,6 @@ class Functional(Derived):
         return autodiff.gradient(
             lambda z: self._one_per_replica(mu.with_points(z)) * mu.size, mu.points
         )
-
-    def _symbolic_value(self, mu: Measure) -> Callable[[Any], Any]:
-        return lambda z: self.value(Measure.unchecked(z, z.tape.weights, mu.space, True))
 
     def _one_per_replica(self, mu: Measure) -> Tensor:
         value = self.value(mu)

@@ -1,5 +1,6 @@
 """Functionals of averages: ∫ f dμ, and functions of such moments."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 
@@ -12,7 +13,7 @@ from stochflow.functionals.base import Functional
 from stochflow.laws import Measure
 from stochflow.laws.measure import aligned
 from stochflow.numerics import autodiff
-from stochflow.numerics.fusion import fused_gradient
+from stochflow.numerics.fusion import fused_gradient, fused_value
 from stochflow.numerics.inputs import Number, along, checked, function, parameter
 
 
@@ -28,7 +29,7 @@ class Potential(Functional):
         return mu.integrate(self._at(mu.points))
 
     def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
-        return self._at(aligned(mu, x)[1])
+        return fused_value(self, "at", self._at, aligned(mu, x)[1])
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         z = mu.points if x is None else aligned(mu, x)[1]
@@ -41,6 +42,9 @@ class Potential(Functional):
 
     @torch.no_grad()
     def _require_pointwise(self, x: Tensor) -> None:
+        with contextlib.suppress(RuntimeError):  # a coefficient for each particle fixes N
+            self._at(x[..., :1024, :])
+            x = x[..., :1024, :]
         others = torch.cat([x[..., :1, :], 1.1 * x[..., 1:, :] + 0.1], -2)
         first, again, moved = (self._at(z)[..., 0] for z in (x, x, others))
         if torch.equal(first, again) and not torch.allclose(moved, first, equal_nan=True):
@@ -78,13 +82,17 @@ class Quadratic(Functional):
         return mu.integrate(Quadratic.first_variation(self, mu, mu.points))
 
     def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
-        x = aligned(mu, x)[1]
-        return 0.5 * (Quadratic.gradient(self, mu, x) * x).sum(-1)
+        def at(z: Tensor) -> Tensor:
+            return 0.5 * (z * self._pull(mu, z)).sum(-1)
+
+        return fused_value(self, mu.space, at, aligned(mu, x)[1])
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
+        return self._pull(mu, mu.points if x is None else aligned(mu, x)[1])
+
+    def _pull(self, mu: Measure, x: Tensor) -> Tensor:
         if mu.space.period:
             raise InputError(f"Quadratic is not periodic, so it has no meaning on {mu.space}")
-        x = mu.points if x is None else aligned(mu, x)[1]
         return x * along("stiffness", self.stiffness, x)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from stochflow.errors import InputError
 from stochflow.laws.spaces import Euclidean, Space
 from stochflow.numerics.averages import average, variance
+from stochflow.numerics.fusion import Symbol, fused_value
 from stochflow.numerics.inputs import as_tensor, of_type
 
 T = TypeVar("T")
@@ -62,6 +63,8 @@ class Measure:
 
     def resized(self, points: Tensor) -> "Measure":
         """Any number of points in place of these equally weighted ones."""
+        if type(points) is Symbol:
+            return Measure.unchecked(points, points.tape.weights, self.space, True)
         if points.shape == self.points.shape:
             return self.with_points(points)
         weights = torch.full_like(points[..., 0], 1 / points.shape[-2])
@@ -190,6 +193,17 @@ def _normalised(weights: Tensor, shape: torch.Size) -> Tensor:
         )
     weights = weights / largest
     return (weights / weights.sum(-1, keepdim=True)).expand(shape).contiguous()
+
+
+def compiled(owner: object, f: Callable[[Measure], Tensor], mu: Measure) -> Tensor:
+    """f(μ), in one compiled pass where that is possible. f depends only on μ and the `owner`."""
+    if not mu.equal_weights:
+        return f(mu)
+
+    def of_points(x: Tensor) -> Tensor:
+        return f(mu if x is mu.points else mu.resized(x))
+
+    return fused_value(owner, (f.__qualname__, mu.space), of_points, mu.points)
 
 
 def joint_batch(*shapes: tuple[int, ...]) -> tuple[int, ...]:

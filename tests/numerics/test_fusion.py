@@ -1,3 +1,4 @@
+import copy
 import math
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch.nn import functional as nn
 
 import stochflow as sf
 from stochflow.functionals import Moments, Potential
+from stochflow.laws.measure import compiled
 from stochflow.numerics import elementary
 from tests.support import close, cloud, experiment, final, langevin, seeds
 
@@ -74,6 +76,34 @@ def test_the_machine_gives_autograds_gradient(name, seed, n, batch):
         fast = functional.gradient(mu)
     assert fused(functional)
     close(fast, functional.gradient(mu), 1e-12)
+
+
+@pytest.mark.parametrize("name", FUNCTIONALS)
+@pytest.mark.parametrize(("n", "batch"), [(17, (3,)), (20_001, ())])
+def test_the_machine_gives_torchs_values(name, n, batch):
+    functional, mu = FUNCTIONALS[name](), cloud(n, n, 3, batch=batch)
+    for f in (functional.value, lambda mu: functional.gradient(mu)[..., :2]):
+        expected = f(mu)
+        with torch.no_grad():
+            close(compiled(functional, f, mu), expected, 1e-12)
+        assert all(functional._values.functions.values())
+
+
+@torch.no_grad()
+def test_a_compiled_value_follows_its_owners_numbers_and_is_not_copied():
+    class Mean(sf.Functional):
+        factor = 1.0
+
+        def value(self, mu):
+            return self.factor * mu.mean().sum(-1)
+
+    mean, mu = Mean(), cloud(0, 50)
+    first = compiled(mean, mean.value, mu)
+    twin = copy.copy(mean)
+    twin.factor = 3.0
+    close(compiled(twin, twin.value, mu), 3 * first)
+    mean.factor = 2.0
+    close(compiled(mean, mean.value, mu), 2 * first)
 
 
 @given(st.floats(allow_nan=True, allow_infinity=True))

@@ -193,7 +193,7 @@ def test_a_proof_notices_every_change_to_what_the_code_reads(monkeypatch):
         rate: float = 1.0
 
     model, slotted, numbers, table, rate = Model(), Slotted(), [1.0], {"a": 1.0}, 1.0
-    tensor, array = torch.ones(2), np.ones(2)
+    tensor, array, target = torch.ones(2), np.ones(2), sf.Measure([0.0])
 
     def f(x):
         return helper(x) * rate * slotted.rate * numbers[0] * table["a"] * tensor * array[0]
@@ -209,13 +209,14 @@ def test_a_proof_notices_every_change_to_what_the_code_reads(monkeypatch):
         lambda: tensor.data.mul_(2),
         lambda: tensor.numpy().fill(3),
         lambda: array.fill(2),
+        lambda: target.points.add_(1),
         lambda: setattr(slotted, "rate", 2.0),
         lambda: setattr(model.parameters, "rate", 3.0),
         lambda: setattr(model, "diffusion", lambda t, mu: 2.0),
         lambda: monkeypatch.setattr(Model, "_pull", lambda self, x: x),
         lambda: monkeypatch.setitem(globals(), "helper", abs),
     ):
-        proof = Proof(f, model)
+        proof = Proof(f, model, target)
         assert proof.holds and proof.is_current()
         change()
         assert not proof.is_current()

@@ -16,12 +16,13 @@ Result = tuple[int, Node, tuple[int, int, int]]
 class Assembly:
     """The instructions that compute each column of the `arrays`, and the `shared` numbers.
 
-    Each level of sums costs a pass over the particles.
+    They read arrays of the given `widths`. Each level of sums costs a pass over the particles.
     """
 
-    def __init__(self, arrays: Sequence[Sequence[Node]], shared: Sequence[Node]) -> None:
-        self._widths = [len(columns) for columns in arrays]
-        self._offsets = [0, *itertools.accumulate(self._widths)]
+    def __init__(
+        self, widths: Sequence[int], arrays: Sequence[Sequence[Node]], shared: Sequence[Node]
+    ) -> None:
+        self._widths, results = widths, [len(columns) for columns in arrays]
         nodes = in_order([*itertools.chain(*arrays), *shared])
         self._totals = _numbered(n for n in nodes if n.op == m.TOTAL)
         self._constants = _numbered(n for n in nodes if n.op == m.CONSTANT)
@@ -29,11 +30,13 @@ class Assembly:
         self._lines: list[tuple[int, ...]] = []
 
         stores: list[Result] = [
-            (m.STORE, node, self._place(Column(a, j)))
+            (m.STORE, node, _place(results, Column(a, j)))
             for a, columns in enumerate(arrays)
             for j, node in enumerate(columns)
         ]
-        last = max([node.level for _, node, _ in stores] + [n.level - 1 for n in self._totals])
+        last = max(
+            [0] + [node.level for _, node, _ in stores] + [n.level - 1 for n in self._totals]
+        )
         work: list[list[Result]] = [[] for _ in range(last)] + [stores]
         for node, k in self._totals.items():
             work[node.level - 1].append((m.ACCUMULATE, node.args[0], (k, 0, 0)))
@@ -42,7 +45,7 @@ class Assembly:
         self.code = np.array(self._lines, np.int64)
         self.constants: list[float] = [node.value for node in self._constants]
         self.streams: list[Stream] = list(self._streams)
-        self.sums, self.columns = len(self._totals), self._offsets[-1]
+        self.sums, self.reads, self.writes = len(self._totals), sum(widths), sum(results)
 
     def _assemble(self, results: list[Result]) -> tuple[int, ...]:
         """One pass. What is the same for all particles is set up once, and keeps its register."""
@@ -51,7 +54,7 @@ class Assembly:
         uses.update(node for _, node, _ in results)
         plans = {node: _plan(node, uses) for node in nodes}
         done = {product for node in nodes for product in _products(node, uses)[:1]}
-        points = {self._place(node.value): node for node in nodes if node.op == m.POINT}
+        points = {_place(self._widths, node.value): node for node in nodes if node.op == m.POINT}
         registers: dict[Node, int] = {}
         free: list[int] = []
         fresh, drawn = itertools.count(), set[Stream]()
@@ -90,18 +93,19 @@ class Assembly:
                 release(result)
         return setup, body, len(self._lines), next(fresh), bool(drawn), results[0][0] == m.SHARE
 
-    def _place(self, place: Column) -> tuple[int, int, int]:
-        return self._offsets[place.array], self._widths[place.array], place.column
-
     def _operands(self, leaf: Node) -> Sequence[int]:
         if leaf.op == m.POINT:
-            return self._place(leaf.value)
+            return _place(self._widths, leaf.value)
         if leaf.op == m.NOISE:
             stream, column = leaf.value
             return self._streams[stream], stream.width * stream.varying, column
         if leaf.op in (m.INPUT, m.SHARED):
             return [leaf.value + len(self._constants) * (leaf.op == m.INPUT)]
         return [self._totals[leaf] if leaf.op == m.TOTAL else self._constants[leaf]]
+
+
+def _place(widths: Sequence[int], place: Column) -> tuple[int, int, int]:
+    return sum(widths[: place.array]), widths[place.array], place.column
 
 
 def _numbered(items: Iterable) -> dict:

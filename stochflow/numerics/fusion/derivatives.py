@@ -1,6 +1,5 @@
 """Derivatives on stand-ins, and users' gradients in one compiled pass."""
 
-import math
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from stochflow.numerics.fusion import machine as m
 from stochflow.numerics.fusion.arrays import PARTICLES, Array
+from stochflow.numerics.fusion.comparison import enough, generic, matches
 from stochflow.numerics.fusion.expressions import (
     VARIABLE,
     Node,
@@ -18,10 +18,8 @@ from stochflow.numerics.fusion.expressions import (
     pull_back,
     substituted,
 )
-from stochflow.numerics.fusion.program import Program
+from stochflow.numerics.fusion.program import FEWEST_LANES, Program
 from stochflow.numerics.fusion.recording import Symbol, Tape, tape_for
-
-FEWEST_LANES = 16
 
 
 def symbolic_gradient(
@@ -112,23 +110,6 @@ def fused_gradient(
             return plain(x)
         trusted.add(program)
     return fused(x)
-
-
-def enough(x: Tensor) -> int:
-    """How many of the particles a comparison with torch needs: it tests operations, not data."""
-    return min(x.shape[-2], max(600, 2**15 * x.shape[-2] // x.numel()))
-
-
-def generic(x: Tensor) -> Tensor:
-    """Points near x with the same signs, at which two formulas do not agree by accident."""
-    return x + 0.25 * (x.abs() + (x == 0)) * torch.arange(1, x.numel() + 1).reshape(x.shape).sin()
-
-
-def matches(found: Tensor, expected: Tensor, change: Tensor) -> bool:
-    """Whether two results agree to half the digits of the largest `change`."""
-    eps = torch.finfo(expected.dtype).eps
-    slack = math.sqrt(eps) * change.nan_to_num(0, 0, 0).abs().max().item()
-    return torch.allclose(found, expected, rtol=16 * eps, atol=slack, equal_nan=True)
 
 
 class Trusted(weakref.WeakSet):

@@ -188,9 +188,9 @@ def pull_back(seeds: Iterable[tuple[Node, Node]], leaves: Sequence[Node]) -> lis
 
 
 def substituted(roots: Sequence[Node], changes: Mapping[Node, Node]) -> list[Node]:
-    """The roots, with some leaves replaced."""
+    """The roots, with some nodes replaced."""
     new = dict(changes)
     for node in in_order(roots):
-        if any(arg in new for arg in node.args):
+        if node not in new and any(arg in new for arg in node.args):
             new[node] = node.graph.node(node.op, *(new.get(arg, arg) for arg in node.args))
     return [new.get(root, root) for root in roots]

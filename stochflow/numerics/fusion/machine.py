@@ -8,6 +8,7 @@ import numpy as np
 from stochflow.numerics import philox
 from stochflow.numerics.compiled import Loop, inline, reduction, serial, share
 from stochflow.numerics.elementary import any_log, exp, log1p, tanh, unit_circle
+from stochflow.numerics.prefetch import prefetch
 
 # An instruction is (operation, register, a, b, c). For those that move data, a, b and c are:
 #   POINT, STORE       the columns of earlier arrays, the array's width, and the column
@@ -159,11 +160,14 @@ def _work(
                 elif op <= STORE:
                     at = a * replicas * size + (replica * size + start) * b + c
                     if op == POINT and step == 0:
+                        prefetch(source, at - c + (b + c) * n, n)  # its share of the next tile
                         _copy(r, t, 1, source, at, b, count)
                         _fill(r, t + count, source[at], n - count)
                     elif op == POINT:
+                        prefetch(between, home + (columns + a + c) * n, n * keep * (tiles > 16))
                         _copy(r, t, 1, between, home + (a + c) * n, 1, n)
                     elif step == all_steps - 1:
+                        prefetch(sink, at - c + (b + c) * n, n)
                         _copy(sink, at, b, r, t, 1, count)
                     else:
                         _copy(between, home + (a + c) * n, 1, r, t, 1, n)

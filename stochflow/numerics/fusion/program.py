@@ -8,19 +8,31 @@ import numpy as np
 from stochflow.numerics import philox
 from stochflow.numerics.fusion import machine as m
 from stochflow.numerics.fusion.assembler import Assembly
-from stochflow.numerics.fusion.expressions import Column, Drawn, Node, in_order, substituted
+from stochflow.numerics.fusion.expressions import Node
+from stochflow.numerics.fusion.separation import on_the_line
+
+FEWEST_LANES = 16
+"""Many replicas with fewer particles than this leave the vectors empty, and torch is faster."""
 
 
 class Program:
     """Maps the particles' arrays, and the numbers that they share, to their next values.
 
-    `arrays` has an expression for each column of each array, and `size` is N.
+    `arrays` has an expression for each column of each array, and `size` is N. A program that takes
+    only one step may read arrays of other `widths`.
     """
 
-    def __init__(self, size: int, arrays: Sequence[Sequence[Node]], shared: Sequence[Node]) -> None:
-        if single := not shared and _one_column(arrays):
-            size, arrays = size * len(arrays[0]), single
-        self._size, self._assembly = size, Assembly(arrays, shared)
+    def __init__(
+        self,
+        size: int,
+        arrays: Sequence[Sequence[Node]],
+        shared: Sequence[Node],
+        widths: Sequence[int] = (),
+    ) -> None:
+        widths = widths or [len(columns) for columns in arrays]
+        if len({*widths}) == 1 and (flat := on_the_line(widths[0], arrays, shared)):
+            size, widths, (arrays, shared) = size * widths[0], [1] * len(widths), flat
+        self._size, self._assembly = size, Assembly(widths, arrays, shared)
         assembly, self.sums = self._assembly, self._assembly.sums
         self._keep_pace = len(assembly.passes) > 1 or not all(s.varying for s in assembly.streams)
         draws = (assembly.streams[k].width for op, _, k, *_ in assembly.code if op == m.DRAW)
@@ -59,8 +71,9 @@ class Program:
         seed, the first step and the first replica.
         """
         assembly, (lanes, streams) = self._assembly, self._layouts[source.itemsize]
-        replicas, tiles = len(source) // (self._size * assembly.columns), -(-self._size // lanes)
-        sink, room = np.empty_like(source), replicas * tiles * lanes * assembly.columns
+        replicas, tiles = len(source) // (self._size * assembly.reads), -(-self._size // lanes)
+        sink = np.empty(replicas * self._size * assembly.writes, source.dtype)
+        room = replicas * tiles * lanes * assembly.reads
         # Waking a thread pays only if it then has enough to do between two meetings.
         cost = self._nanoseconds * replicas * (min(steps, 5) if self._keep_pace else steps)
         m.run(
@@ -74,33 +87,7 @@ class Program:
             sink,
             shared,
             np.empty((replicas, tiles, self.sums)),
-            (self._size, assembly.columns, lanes, steps, int(self._keep_pace)),
+            (self._size, assembly.reads, lanes, steps, int(self._keep_pace)),
             keys,
         )
         return sink
-
-
-def _one_column(arrays: Sequence[Sequence[Node]]) -> list[list[Node]] | None:
-    """The expressions of one coordinate, if each coordinate does the same thing on its own.
-
-    N particles in d dimensions are then N d particles on the line, which need no gathering.
-    """
-    width, first = len(arrays[0]), None
-    if width == 1 or any(len(columns) != width for columns in arrays):
-        return None
-    for j, column in enumerate(zip(*arrays, strict=True)):
-        changes = {}
-        for node in in_order(column):
-            if node.op == m.POINT and node.value.column == j:
-                changes[node] = node.graph.leaf(m.POINT, Column(node.value.array, 0), True)
-            elif node.op == m.NOISE and (node.value.stream.width, node.value.column) == (width, j):
-                if not node.varying:
-                    return None
-                single = Drawn(node.value.stream._replace(width=1), 0)
-                changes[node] = node.graph.leaf(m.NOISE, single, True)
-            elif node.op in (m.POINT, m.NOISE, m.TOTAL):
-                return None
-        found = substituted(column, changes)
-        if (first := first or found) != found:
-            return None
-    return [[node] for node in first or ()]

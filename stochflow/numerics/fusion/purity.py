@@ -116,12 +116,11 @@ class Proof:
                 item = getattr(item, dot)
             return item
 
-        self._queue += self._watched(
-            lambda: (
-                [*itertools.starmap(value, paths), f.__defaults__, f.__kwdefaults__]
-                + [*vars(f).values()]
-            )
-        )
+        def look() -> list:
+            defaults = (f.__defaults__, f.__kwdefaults__)
+            return [*itertools.starmap(value, paths), *defaults, *vars(f).values()]
+
+        self._queue += self._watched(look)
         self._named |= found.attributes
         for name in found.attributes:
             self._queue += self._waiting.pop(name, ())
@@ -131,24 +130,28 @@ class Proof:
         """The library may use whatever it has a name for, and Python the special methods."""
         kind, own = type(item), getattr(item, "__dict__", {})
         ours = [base for base in kind.__mro__ if _is_ours(base)]
-        fields = [*attrs.astuple(item, recurse=False)] if attrs.has(kind) else []
-        self._queue += [*fields, *(item if isinstance(item, tuple) else ())]
-        if _is_ours(kind):  # and so frozen. Apart from its fields it has only caches.
-            self._queue += [] if attrs.has(kind) else (fields := [*own.values()])
-            return not any(map(_is_foreign, fields))
-        tables = [own, *(vars(base) for base in kind.__mro__ if base not in (*_PLAIN_BASES, *ours))]
         slots = [
             name
             for base in kind.__mro__
             for name, value in vars(base).items()
             if isinstance(value, types.MemberDescriptorType) and not name.startswith("__")
         ] + [*getattr(kind, "_fields", ())]
-        self._watched(
-            lambda: (
-                [v for table in tables for v in table.values()]
-                + [getattr(item, name, None) for name in slots]
-            )
-        )
+        names = [field.name for field in attrs.fields(kind)] if attrs.has(kind) else []
+        if _is_ours(kind) and not attrs.has(kind):
+            names = [name for name in (*own, *slots) if not name.startswith("_")]
+        fields = self._watched(lambda: [getattr(item, name) for name in names]) if names else []
+        self._queue += [*fields, *(item if isinstance(item, tuple) else ())]
+        if ours and any(map(_is_foreign, fields)):
+            return False
+        if _is_ours(kind):
+            return True  # the rest is caches
+        tables = [own, *(vars(base) for base in kind.__mro__ if base not in (*_PLAIN_BASES, *ours))]
+
+        def look() -> list:
+            values = [value for table in tables for value in table.values()]
+            return values + [getattr(item, name, None) for name in slots]
+
+        self._watched(look)
         for name, value in itertools.chain(*(table.items() for table in tables)):
             value = getattr(item, name, None) if name in slots else value
             public = name in own and not name.startswith("_")
@@ -158,7 +161,7 @@ class Proof:
                 self._queue.append(value)
             else:
                 self._waiting[name].append(value)
-        return not (ours and any(map(_is_foreign, fields)))
+        return True
 
 
 def _content(x: Any) -> bytes | None:

@@ -2,6 +2,7 @@
 
 A side is a function with no arguments. It sets its work up, and returns `work(count)`, which does
 that work `count` times. Only one side is alive at a time, since the largest need gigabytes.
+A `work` that does only a part of the job has the factor for the whole in `work.scale`.
 """
 
 import gc
@@ -63,4 +64,4 @@ def _best(work):
     samples.append(taken)
     while len(samples) < _ROUNDS and sum(samples) < _PATIENCE:
         samples.append(sample())
-    return min(samples) / count
+    return min(samples) / count * getattr(work, "scale", 1)
