@@ -65,7 +65,10 @@ class MeanFieldLangevin(Dynamics):
         schedule = self.sigma or self.temperature
         if type(t) is Clock and type(schedule) is not Constant:
             return t.map(self._level)
-        level = schedule(t)  # type: ignore[misc]
+        try:
+            level = schedule(t)  # type: ignore[misc]
+        except OverflowError:
+            level = math.inf
         if type(level) is not float or not 0 <= level < math.inf:
             name = f"{'sigma' if self.sigma else 'temperature'} at t = {t:g}"
             positive(name, level := parameter(name, level), or_zero=True)

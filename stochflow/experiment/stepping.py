@@ -85,10 +85,10 @@ class Stepper:
         return self._plan if self._plan and self._agrees(self._plan, first) else None
 
     def _record(self, first: int, count: int) -> Plan | None:
-        times = list(map(self.experiment.time, range(first, first + count)))
+        steps, time = range(first, first + count), self.experiment.time
         try:
             points = self._start.measure.points
-            return record(self._on_stand_ins, self._layout, points, self.noise, first, times)
+            return record(self._on_stand_ins, self._layout, points, self.noise, steps, time)
         except Exception:  # if it is the user's error, the plain step raises it again
             return None
 

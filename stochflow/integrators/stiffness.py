@@ -39,7 +39,10 @@ def _iterates(field: Field, mu: Measure, stretch: float = 1.0) -> Iterator[tuple
 
 def _reached(values: Tensor, share: float) -> float:
     """The value that this share of the particles reach, in the worst replica."""
-    return float(np.quantile(values.numpy(force=True), 1 - share, axis=-2).max())
+    ordered = np.sort(values.numpy(force=True), -2)  # far quicker than np.quantile on few values
+    rank, part = divmod((1 - share) * (ordered.shape[-2] - 1), 1)
+    low, high = ordered[..., int(rank), :], ordered[..., int(rank) + (part > 0), :]
+    return float((low + part * (high - low)).max())
 
 
 def stiffness(field: Field, mu: Measure, scale: float, share: float = 0.1) -> float:

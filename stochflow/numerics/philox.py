@@ -142,9 +142,9 @@ def _numbers(
 
 
 @inline
-def scratch() -> np.ndarray:
-    """Working space for `fill_row`."""
-    return np.empty((4, _TILE), np.uint32)
+def scratch(threads: int) -> np.ndarray:
+    """Working space for `fill_row`, for each thread."""
+    return np.empty((threads, 4, _TILE), np.uint32)
 
 
 @serial

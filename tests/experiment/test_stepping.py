@@ -169,3 +169,9 @@ def test_an_integrator_may_change_the_weights():
 def test_a_stiff_run_of_many_particles_is_still_refused():
     with pytest.raises(sf.RunError, match="too large"):
         build(MeanFieldLangevin(Quadratic(190), 1.0), particles=20_000).run()
+
+
+def test_a_schedule_that_overflows_is_named():
+    dynamics = MeanFieldLangevin(Quadratic(), sf.schedules.Power(1e-300, -400, 1e-3))
+    with pytest.raises(sf.InputError, match="sigma at t = 0.01"):
+        build(dynamics).run()

@@ -91,7 +91,7 @@ class Assembly:
                     compute(points[operands])  # before the new value takes its place
                 self._lines.append((op, registers[result], *operands))
                 release(result)
-        return setup, body, len(self._lines), next(fresh), bool(drawn), results[0][0] == m.SHARE
+        return setup, body, len(self._lines), next(fresh), results[0][0] == m.SHARE
 
     def _operands(self, leaf: Node) -> Sequence[int]:
         if leaf.op == m.POINT:

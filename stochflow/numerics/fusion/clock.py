@@ -1,8 +1,9 @@
 """A stand-in for the time, and for whatever Python computes from it."""
 
+import functools
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
@@ -18,9 +19,12 @@ def _operator(f: Callable[[Any, Any], Any], reflected: bool = False) -> Callable
             return f(other, mine) if reflected else f(mine, other)
         if not isinstance(other, float | int | Clock):
             return NotImplemented
-        others = other.values if type(other) is Clock else itertools.repeat(other)
-        pair = (others, self.values) if reflected else (self.values, others)
-        return Clock(self.tape, list(map(f, *pair)))
+
+        def values() -> Iterable:
+            others = other.values if type(other) is Clock else itertools.repeat(other)
+            return map(f, others, self.values) if reflected else map(f, self.values, others)
+
+        return Clock(self.tape, values)
 
     return method
 
@@ -31,15 +35,20 @@ class Clock:
     Whatever needs a single answer, such as a branch, cuts the span where that answer changes.
     """
 
-    __slots__ = ("tape", "values")
     __array_ufunc__ = None
 
-    def __init__(self, tape: "Tape", values: list) -> None:
-        self.tape, self.values = tape, values
+    def __init__(self, tape: "Tape", values: Callable[[], Iterable]) -> None:
+        self.tape, self._values = tape, values
+
+    @functools.cached_property
+    def values(self) -> list:
+        """The number at each step. A step that never asks for any holds at all times."""
+        self.tape.timed = True
+        return list(itertools.islice(self._values(), self.tape.span))
 
     def map(self, f: Callable[[Any], Any]) -> "Clock":
         """f at each step, which must be a Python number."""
-        return Clock(self.tape, list(map(f, self.values[: self.tape.span])))
+        return Clock(self.tape, lambda: map(f, self.values))
 
     def settled(self) -> Any:
         """The value at the first step, which is from now on the value at all of them."""

@@ -126,19 +126,18 @@ def _work(
     sink: np.ndarray,
     shared: np.ndarray,
     totals: np.ndarray,
+    r: np.ndarray,
+    words: np.ndarray,
     sizes: tuple[int, ...],
     keys: tuple[int, ...],
     steps: tuple[int, int],
     tasks: tuple[int, int],
 ) -> None:
     """One pass over some tiles, for some of the steps. `run` explains the arguments."""
-    setup, body, end, registers, drawing, only_once = plan
+    setup, body, end, registers, only_once = plan[0], plan[1], plan[2], plan[3], plan[4]
     (size, columns, n, all_steps, keep), (k0, k1, first_step, first_replica) = sizes, keys
     replicas, tiles, stride = totals.shape[0], totals.shape[1], n + 64 // source.itemsize
-    memory = np.empty(registers * stride + 16, source.dtype)
-    r = memory[-np.int64(memory.ctypes.data) % 64 // source.itemsize :]  # on a cache line
-    drawn = np.empty(streams[-1, 0] if drawing else 0, source.dtype)
-    words, ready = philox.scratch(), -1
+    drawn, ready = registers * stride, -1  # the random numbers follow the registers
     for task in range(*tasks):
         replica, tile = divmod(task, tiles)
         if only_once and tile:
@@ -172,13 +171,13 @@ def _work(
                     else:
                         _copy(between, home + (a + c) * n, 1, r, t, 1, n)
                 elif op == NOISE and b:
-                    _copy(r, t, 1, drawn, streams[a, 0] + c, b, count)
+                    _copy(r, t, 1, r, drawn + streams[a, 0] + c, b, count)
                     _fill(r, t + count, 0.5, n - count)
                 elif op == DRAW:
                     at, stream, normal, pieces, piece, width, varying = streams[a]
                     when = (first_step + step) * pieces + piece
                     philox.fill_row(
-                        drawn[at:],
+                        r[drawn + at :],
                         start * width if varying else 0,
                         count * width if varying else width,
                         (k0, k1, stream, when, first_replica + replica),
@@ -195,10 +194,22 @@ def _work(
                         for other in range(tiles):
                             value += totals[replica, other, a]
                     elif op == NOISE:
-                        value = drawn[streams[a, 0] + c]
+                        value = r[drawn + streams[a, 0] + c]
                     else:
                         value = numbers[row, a] if op == INPUT else shared[replica, a]
                     _fill(r, t, value, n)
+
+
+@serial
+def _scratch(
+    threads: int, passes: np.ndarray, streams: np.ndarray, like: np.ndarray, lanes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each thread's registers, which start on a cache line, and its space for drawing noise."""
+    line = 64 // like.itemsize
+    size = ((passes[:, 3].max() * (lanes + line) + streams[-1, 0]) // line + 2) * line
+    memory = np.empty(threads * size + line, like.dtype)
+    first = -np.int64(memory.ctypes.data) % 64 // like.itemsize
+    return memory[first : first + threads * size].reshape(threads, size), philox.scratch(threads)
 
 
 @Loop
@@ -225,6 +236,7 @@ def run(
     """
     steps, tasks = sizes[3], totals.shape[0] * totals.shape[1]
     together = 1 if sizes[4] else steps
+    memory, words = _scratch(threads, passes, streams, source, sizes[2])
     for step in range(0, steps, together):
         for k in range(len(passes)):
             for thread in numba.prange(threads):
@@ -238,6 +250,8 @@ def run(
                     sink,
                     shared,
                     totals,
+                    memory[thread],
+                    words[thread],
                     (sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]),
                     (keys[0], keys[1], keys[2], keys[3]),
                     (step, step + together),

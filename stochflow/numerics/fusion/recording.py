@@ -24,8 +24,8 @@ _ALIASES = {"linalg_norm": "norm", "linalg_vector_norm": "norm", "concat": "cat"
 class Tape:
     """All that functions have done to points of one shape.
 
-    `inputs`, the numbers from outside, and `span`, the steps that it stands for, belong to the
-    current call.
+    Three things belong to the current call: the `inputs` from outside, the `span` of steps that it
+    stands for, and whether it has been `timed`, that is, has used the time.
     """
 
     def __init__(self, x: Tensor) -> None:
@@ -33,7 +33,7 @@ class Tape:
         self.known: dict[Hashable, Any] = {}
         self.programs: dict[Hashable, Program] = {}
         self.inputs: list[Any] = []
-        self.span = self.depth = 1
+        self.span, self.timed, self.depth = 1, False, 0
         self.tags = (*(f"replica {k}" for k in range(x.ndim - 2)), PARTICLES)
         self.sizes = dict(zip(self.tags, x.shape[:-1], strict=True))
         self.points = self.particles(0, x.shape[-1:])
@@ -235,5 +235,5 @@ def tape_for(x: Tensor) -> Tape:
             tapes.clear()
         tapes[key] = Tape(x)
     tape = tapes[key]
-    tape.inputs, tape.span = [], 1
+    tape.inputs, tape.span, tape.timed = [], 1, False
     return tape

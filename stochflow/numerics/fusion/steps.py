@@ -14,7 +14,7 @@ from stochflow.numerics.fusion.clock import Clock
 from stochflow.numerics.fusion.expressions import Drawn, Stream, Unsupported
 from stochflow.numerics.fusion.program import Program
 from stochflow.numerics.fusion.recording import Symbol, Tape, tape_for
-from stochflow.numerics.noise import Noise, stream_id
+from stochflow.numerics.noise import MAX_STEPS, Noise, stream_id
 
 Step = Callable[[list[Tensor], Any, Noise], list[Tensor]]
 """Maps the tensors of a state, the time and the noise to the next tensors. The points are first."""
@@ -126,17 +126,24 @@ def _kind(x: Symbol) -> tuple:
 
 
 def record(
-    step: Step, layout: Layout, points: Tensor, noise: Noise, first: int, times: list[float]
+    step: Step, layout: Layout, points: Tensor, noise: Noise, steps: range, time: Callable
 ) -> Plan:
-    """Run `step` on stand-ins. The plan holds for as many of the `times` as its branches do."""
-    tape, steps = tape_for(points), range(first, first + len(times))
-    inputs, tape.span, before = tape.inputs, len(times), layout.stand_ins(tape)
-    t, count = (times[0], first) if len(times) == 1 else (Clock(tape, times), Clock(tape, [*steps]))
+    """Run `step` on stand-ins. The plan holds for as many of the `steps` as its branches do.
+
+    `time` gives the time of a step. For a single step it is a plain float.
+    """
+    tape = tape_for(points)
+    inputs, tape.span, before = tape.inputs, len(steps), layout.stand_ins(tape)
+    count: Any = Clock(tape, lambda: steps) if len(steps) > 1 else steps[0]
+    t = count.map(time) if len(steps) > 1 else time(count)
     program = layout.program(before, step([*before], t, _NoiseStandIn(noise, tape, count)))
     if tape.inputs is not inputs:  # the step has called another fused function
         raise Unsupported
     values = [value.values[: tape.span] if type(value) is Clock else value for value in inputs]
-    return Plan(steps[: tape.span], program, program.numbers(values))
+    always = len(steps) > 1 and not tape.timed
+    return Plan(
+        range(MAX_STEPS) if always else steps[: tape.span], program, program.numbers(values)
+    )
 
 
 def execute(
