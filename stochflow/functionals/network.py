@@ -17,6 +17,8 @@ from stochflow.laws import Measure
 from stochflow.laws.measure import aligned
 from stochflow.numerics import activations, autodiff
 from stochflow.numerics.compiled import compilable, own_array, tensor
+from stochflow.numerics.descent import MAX_NEURONS, single_pass
+from stochflow.numerics.formulas import recorder
 from stochflow.numerics.inputs import as_tensor, placed
 from stochflow.numerics.noise import Noise
 
@@ -97,15 +99,15 @@ class TwoLayerNetwork(Functional):
             raise InputError(
                 f"inputs must have {self.inputs.shape[-1]} columns, got shape {list(z.shape)}"
             )
-        if self._compiles(mu, z):
-            return self._compiled_outputs(mu, self._examples(mu.points, z))
+        if f := self._compiled(mu, z):
+            return self._compiled_outputs(f, mu, self._examples(mu.points, z))
         return torch.cat(
             [self._outputs(mu, block) for block, _ in self._blocks(mu.points, z, z)], -2
         )
 
     def value(self, mu: Measure) -> Tensor:
-        if self._compiles(mu):
-            outputs = self._compiled_outputs(mu, self._examples(mu.points, self.inputs))
+        if f := self._compiled(mu):
+            outputs = self._compiled_outputs(f, mu, self._examples(mu.points, self.inputs))
             return self._risk(outputs, placed(self.targets, outputs))
         risk = bounded(
             lambda x, w, z, y: self._risk(self._outputs(Measure.unchecked(x, w, mu.space), z), y),
@@ -124,8 +126,8 @@ class TwoLayerNetwork(Functional):
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         if x is not None:
             return super().gradient(mu, x)
-        if self._compiles(mu):
-            return self._compiled_gradient(mu)
+        if f := self._compiled(mu):
+            return self._compiled_gradient(f, mu)
         # An example's error needs only its own column, so each block is used while it is in cache.
         a, w = self._layers(mu.points)
         weighted, in_a, in_w = a * mu.weights[..., None], a.new_zeros(()), a.new_zeros(())
@@ -152,6 +154,7 @@ class TwoLayerNetwork(Functional):
         )
         batch = object.__new__(type(self))
         batch.__attrs_init__(z, y, self.activation, self.loss, None)
+        vars(batch)["_recorder"] = recorder(self)
         return batch
 
     def _layers(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -179,11 +182,16 @@ class TwoLayerNetwork(Functional):
     def _activate(self, z: Tensor) -> Tensor:
         return self.activation(z) if callable(self.activation) else ACTIVATIONS[self.activation](z)
 
-    def _compiles(self, mu: Measure, *others: Tensor) -> bool:
-        given = (mu.points, mu.weights, self.inputs, self.targets, *others)
-        # A loss of the user's may hold parameters that autograd is following.
-        followed = callable(self.loss) and torch.is_grad_enabled()
-        return self.activation in activations.COMPILED and compilable(*given) and not followed
+    def _compiled(self, mu: Measure, *others: Tensor) -> activations.Activation | None:
+        """The activation for compiled sums, if they may be used."""
+        # A function of the user's may hold parameters that autograd is following.
+        followed = torch.is_grad_enabled() and (callable(self.loss) or callable(self.activation))
+        if followed or not compilable(mu.points, mu.weights, self.inputs, self.targets, *others):
+            return None
+        if isinstance(self.activation, str) and self.activation in activations.COMPILED:
+            return self.activation
+        f = self.activation if callable(self.activation) else ACTIVATIONS[self.activation]
+        return activations.recorded(self, f, own_array(mu.weights, mu.points, -1).dtype.type)
 
     def _examples(self, x: Tensor, z: Tensor) -> np.ndarray:
         """Rows laid out as the neurons x are: room for the errors, the inputs, and a one."""
@@ -192,19 +200,28 @@ class TwoLayerNetwork(Functional):
         table[..., k:-1] = z
         return table
 
-    def _compiled_outputs(self, mu: Measure, examples: np.ndarray) -> Tensor:
+    def _compiled_outputs(
+        self, f: activations.Activation, mu: Measure, examples: np.ndarray
+    ) -> Tensor:
         x, k = mu.points, self.targets.shape[-1]
         neurons, w = own_array(x, x, -1, *x.shape[-2:]), own_array(mu.weights, x, -1, mu.size)
-        sums = activations.outputs(str(self.activation), k, neurons, w, examples)
+        sums = activations.outputs(f, k, neurons, w, examples)
         return tensor(sums.reshape(*mu.batch, -1, k), x)
 
-    def _compiled_gradient(self, mu: Measure) -> Tensor:
+    def _compiled_gradient(self, f: activations.Activation, mu: Measure) -> Tensor:
         x, k = mu.points, self.targets.shape[-1]
-        examples = self._examples(x, self.inputs)
-        pull = self._pull(self._compiled_outputs(mu, examples), placed(self.targets, x))
-        examples[..., :k] = own_array(pull, x, len(examples), -1, k)
-        neurons = own_array(x, x, -1, *x.shape[-2:])
-        sums = activations.pulled_back(str(self.activation), k, neurons, examples)
+        examples, neurons = self._examples(x, self.inputs), own_array(x, x, -1, *x.shape[-2:])
+        if k == 1 and self.loss in ("squared", "logistic") and mu.size <= MAX_NEURONS:
+            examples[..., 0] = own_array(self.targets, x, -1, examples.shape[1])
+            w, step = (
+                own_array(mu.weights, x, -1, mu.size),
+                activations.stage(neurons.dtype.type, f, True),
+            )
+            sums = single_pass(*step, neurons, w, examples, self.loss == "logistic")
+        else:
+            pull = self._pull(self._compiled_outputs(f, mu, examples), placed(self.targets, x))
+            examples[..., :k] = own_array(pull, x, len(examples), -1, k)
+            sums = activations.pulled_back(f, k, neurons, examples)
         return tensor(sums.reshape(x.shape), x)
 
     def _risk(self, outputs: Tensor, y: Tensor) -> Tensor:

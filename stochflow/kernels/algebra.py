@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from stochflow.kernels.base import Kernel
 from stochflow.kernels.cosine import Cosine
 from stochflow.kernels.features import MAX_FEATURES, FeatureKernel, feature_sum, outer
+from stochflow.kernels.radial import is_radial
 from stochflow.kernels.stationary import StationaryKernel
 from stochflow.kernels.tiles import tiled_sum
 from stochflow.laws import Measure, Space
@@ -39,13 +41,29 @@ class Sum(Kernel):
         return Sum([term.on(space, dimension) for term in self.terms])
 
     def convolve(self, mu: Measure, x: Tensor) -> Tensor:
+        if self._merges(x):
+            return self._sum(mu, x, False)
         return _total(term.convolve(mu, x) for term in self.terms)
 
     def convolve_gradient(self, mu: Measure, x: Tensor) -> Tensor:
+        if self._merges(x):
+            return self._sum(mu, x, True)
         return _total(term.convolve_gradient(mu, x) for term in self.terms)
 
     def witness(self, mu: Measure, nu: Measure, x: Tensor, gradient: bool = False) -> Tensor:
+        if self._merges(x):
+            return self._sum(mu, x, gradient, nu)
         return _total(term.witness(mu, nu, x, gradient) for term in self.terms)
+
+    def _of_pair(self, pair: Any) -> Tensor:
+        return _total(term._of_pair(pair) for term in self.terms)
+
+    def _merges(self, x: Tensor) -> bool:
+        """Whether the terms should share their distances, which here cost more than they do."""
+        if type(x) is not Tensor or x.ndim < 2 or x.shape[-1] < 8:
+            return False
+        kernels = (term.kernel if type(term) is Scaled else term for term in self.terms)
+        return all(is_radial(k) and isinstance(k.lengthscale, float) for k in kernels)
 
 
 @attrs.frozen(eq=False)
@@ -73,6 +91,9 @@ class Scaled(Kernel):
 
     def witness(self, mu: Measure, nu: Measure, x: Tensor, gradient: bool = False) -> Tensor:
         return self.factor * self.kernel.witness(mu, nu, x, gradient)
+
+    def _of_pair(self, pair: Any) -> Tensor:
+        return self.kernel._of_pair(pair) * self.factor
 
 
 @attrs.frozen(eq=False)
@@ -106,10 +127,16 @@ class Product(Kernel):
     def _compiled_sum(
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
-        if not _is_stationary(self) or all(map(_by_features, _leaves(self))):
+        if "_stationary" not in vars(self):
+            suits = _is_stationary(self) and not all(map(_by_features, _leaves(self)))
+            vars(self)["_stationary"] = _AsStationary(self) if suits else None
+        if (view := vars(self)["_stationary"]) is None:
             return None
-        view = vars(self).setdefault("_stationary", _AsStationary(self))
-        return view._compiled_sum(y, w, x, space, gradient)
+        gridded = view._gridded(y, w, x, space, gradient)
+        return super()._compiled_sum(y, w, x, space, gradient) if gridded is None else gridded
+
+    def _of_pair(self, pair: Any) -> Tensor:
+        return functools.reduce(operator.mul, (factor._of_pair(pair) for factor in self.factors))
 
 
 def _leaves(kernel: Kernel) -> list:

@@ -39,9 +39,9 @@ def shaped(sums: np.ndarray, x: Tensor, gradient: bool) -> Tensor:
     return out if out.dtype is dtype else out.to(dtype)
 
 
-def lengths(lengthscale: Number, x: np.ndarray) -> Any:
-    """A length scale for compiled sums at the points x: a float, or an array `[d]`."""
-    if not isinstance(lengthscale, Tensor):
-        return lengthscale
-    along("lengthscale", lengthscale, torch.from_numpy(x))
-    return lengthscale.item() if lengthscale.numel() == 1 else np.array(lengthscale.tolist())
+def per_coordinate(name: str, value: Number, x: np.ndarray) -> Any:
+    """A parameter for compiled sums at the points x: a float, or an array `[d]`."""
+    if not isinstance(value, Tensor):
+        return value
+    along(name, value, torch.from_numpy(x))
+    return value.item() if value.numel() == 1 else np.array(value.tolist())

@@ -11,11 +11,14 @@ from stochflow.derived import Derived
 from stochflow.errors import InputError
 from stochflow.kernels import probes
 from stochflow.kernels.arrays import arrays, shaped
+from stochflow.kernels.recorded import recorded_sum
 from stochflow.kernels.tiles import tiled_sum
 from stochflow.laws import Measure, Space
 from stochflow.laws.measure import aligned, joint_batch
 from stochflow.numerics import autodiff
 from stochflow.numerics.compiled import compilable, room
+from stochflow.numerics.fusion import Symbol
+from stochflow.numerics.fusion.expressions import Unsupported
 from stochflow.numerics.inputs import Number
 
 if TYPE_CHECKING:
@@ -35,6 +38,8 @@ class Kernel(Derived):
             "witness",
             "_torch_sum",
             "_compiled_sum",
+            "_stand_in_sum",
+            "_of_pair",
             "on",
             "definite",
         )
@@ -89,6 +94,8 @@ class Kernel(Derived):
 
         The weights may have any sign.
         """
+        if type(x) is Symbol:
+            return self.form(mu.space, x).kernel._stand_in_sum(mu, nu, x, gradient)
         recording = torch.is_grad_enabled()
         if nu is not None and (recording or x is not mu.points or nu.batch or not x.is_cpu):
             mu, nu = signed_difference(mu, nu), None
@@ -117,7 +124,15 @@ class Kernel(Derived):
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
         """`_torch_sum` for arrays with one replica axis, or `None` if there is no faster way."""
-        return None
+        return recorded_sum(self, y, w, x, gradient)
+
+    def _of_pair(self, pair: Any) -> Tensor:
+        """k of stand-ins for the `x`, `y` and `difference` of a pair."""
+        return self(pair.x, pair.y)
+
+    def _stand_in_sum(self, mu: Measure, nu: Measure | None, x: Tensor, gradient: bool) -> Tensor:
+        """`_sum` as a part of a step on the vector machine, which has no sums over pairs."""
+        raise Unsupported
 
     def __add__(self, other: "Kernel") -> "Sum":
         from stochflow.kernels.algebra import Sum

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -54,8 +55,14 @@ class Cosine(FeatureKernel):
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         x, y = as_points(x, y)
-        waves = self._angles(x[..., :, None, :] - y[..., None, :, :]).cos()
-        return functools.reduce(torch.mul, (waves @ placed(self.coefficients, x)).unbind(-1))
+        return self._of_difference(x[..., :, None, :] - y[..., None, :, :])
+
+    def _of_difference(self, z: Tensor) -> Tensor:
+        factors = self._angles(z).cos() @ placed(self.coefficients, z)
+        return functools.reduce(torch.mul, factors.unbind(-1))
+
+    def _of_pair(self, pair: Any) -> Tensor:
+        return self._of_difference(pair.difference)
 
     def rank(self, x: Tensor) -> int:
         return (2 * len(self.coefficients) - 1) ** x.shape[-1]

@@ -12,12 +12,14 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import positive, whole
-from stochflow.kernels.arrays import lengths
+from stochflow.kernels.arrays import per_coordinate
 from stochflow.kernels.base import Kernel
 from stochflow.kernels.tiles import bounded, tile_size, tiled_sum
 from stochflow.laws import Measure, Space
 from stochflow.laws.measure import as_points
 from stochflow.numerics import autodiff
+from stochflow.numerics.fusion import fused_gradient
+from stochflow.numerics.fusion.expressions import Unsupported
 from stochflow.numerics.inputs import Number, along, checked, parameter, placed
 from stochflow.numerics.noise import Noise
 from stochflow.numerics.polynomial import polynomial_sum
@@ -30,7 +32,15 @@ class FeatureKernel(Kernel):
     """k(x, y) = features(x) · features(y)."""
 
     derived: ClassVar = {
-        "features": ("__call__", "rank", "_signs", "_torch_sum", "_compiled_sum", "definite")
+        "features": (
+            "__call__",
+            "rank",
+            "_signs",
+            "_torch_sum",
+            "_compiled_sum",
+            "_suits_machine",
+            "definite",
+        )
     }
 
     definite = True
@@ -57,6 +67,49 @@ class FeatureKernel(Kernel):
         if direct and rank > min(MAX_FEATURES, 4 * x.shape[-1] * min(mu.size, x.shape[-2])):
             return tiled_sum(self, mu, x, gradient)
         return feature_sum(self.features, rank, self._signs(x), mu, x, gradient)
+
+    def _compiled_sum(
+        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
+    ) -> np.ndarray | None:
+        """The gradient at the sources, on the vector machine. The weights are a last coordinate."""
+        if not (gradient and np.array_equal(x, y[:, : x.shape[1]])):
+            return None
+        if not self._suits_machine(torch.from_numpy(x)):
+            return None
+
+        def potential(z: Tensor) -> Tensor:
+            features = self.features(z[..., :-1])
+            mean = (features * z[..., -1:]).sum(-2, keepdim=True).detach() * self._signs(z[..., 1:])
+            return (features * mean).sum(-1)
+
+        def plain(z: Tensor) -> Tensor:
+            mu = Measure.unchecked(z[..., :-1], z[..., -1], space)
+            return torch.nn.functional.pad(self._torch_sum(mu, mu.points, True), (0, 1))
+
+        with torch.no_grad():
+            both = torch.from_numpy(np.concatenate([y, w[..., None]], -1))
+            slopes = fused_gradient(self, potential, both, plain, summed=False)
+        return slopes.numpy()[:, : x.shape[1], :-1]
+
+    def _suits_machine(self, x: Tensor) -> bool:
+        """The machine saves the fixed cost of a step, but compiled sums cost less a point."""
+        compiled = type(self)._compiled_sum is not FeatureKernel._compiled_sum
+        ranks, d = vars(self).setdefault("_ranks", {}), x.shape[-1]
+        rank = ranks.get(d) or ranks.setdefault(d, self.rank(x))  # a stale one costs only speed
+        return rank * (math.prod(x.shape[:-1]) if compiled else 16) <= 8192
+
+    def _stand_in_sum(self, mu: Measure, nu: Measure | None, x: Tensor, gradient: bool) -> Tensor:
+        if not self._suits_machine(x):
+            raise Unsupported
+        mean = mu.integrate(self.features)[..., None, :]
+        if nu is not None:
+            mean = mean - feature_mean(self.features, self.rank(x), nu.like(x.new_zeros(1)))
+        mean = mean * self._signs(x)
+
+        def evaluate(z: Tensor) -> Tensor:
+            return (self.features(z) * mean).sum(-1)
+
+        return autodiff.gradient(evaluate, x) if gradient else evaluate(x)
 
 
 def _blocking(rank: int, x: Tensor) -> tuple[int, int]:
@@ -107,6 +160,9 @@ class Linear(FeatureKernel):
     def features(self, x: Tensor) -> Tensor:
         return x
 
+    def _suits_machine(self, x: Tensor) -> bool:
+        return True
+
     def _torch_sum(self, mu: Measure, x: Tensor, gradient: bool) -> Tensor:
         mean = mu.integrate(mu.points)[..., None, :]
         return mean.expand(x.shape).clone() if gradient else (x @ mean.mT)[..., 0]
@@ -135,7 +191,7 @@ class Polynomial(FeatureKernel):
         return (x.shape[-1] + 1) ** self.degree
 
     def features(self, x: Tensor) -> Tensor:
-        features = first = torch.nn.functional.pad(x, (1, 0), value=math.sqrt(self.offset))
+        features = first = torch.cat([torch.ones_like(x[..., :1]) * self.offset**0.5, x], -1)
         for _ in range(self.degree - 1):
             features = outer(features, first)
         return features
@@ -172,7 +228,7 @@ class RandomFourier(FeatureKernel):
     def _compiled_sum(
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
-        period = 2 * math.pi * lengths(self.lengthscale, x)
+        period = 2 * math.pi * per_coordinate("lengthscale", self.lengthscale, x)
         frequencies = np.divide(self._waves(x.shape[-1]).numpy().T, period, order="C")
         amplitudes = np.full(self.frequencies, 1 / self.frequencies)
         return wave_sum(y, w, x, frequencies, amplitudes, gradient)

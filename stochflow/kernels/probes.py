@@ -23,7 +23,7 @@ class Form(NamedTuple):
     pairs: Pairs
 
 
-def _points(dimension: int) -> Tensor:
+def points(dimension: int) -> Tensor:
     """Seven points, with distances between them on many scales."""
     return Normal(torch.zeros(dimension)).sample(7) * torch.logspace(-3, 0.5, 7)[:, None]
 
@@ -35,8 +35,8 @@ def _close(a: Tensor, b: Tensor) -> bool:
 @torch.no_grad()
 def examine(kernel: "Kernel", like: Tensor) -> Form:
     """Check the kernel's shape, and see whether it is symmetric and smooth on the diagonal."""
-    points = _points(like.shape[-1]).to(like)
-    x, y = points[::2], points[1::2]
+    sample = points(like.shape[-1]).to(like)
+    x, y = sample[::2], sample[1::2]
     values = kernel(x, y)
     if getattr(values, "shape", ())[-2:] != (4, 3):
         raise InputError(
@@ -60,8 +60,8 @@ def _apart(kernel: Pairs, x: Tensor, y: Tensor) -> Tensor:
 @torch.no_grad()
 def is_periodic(kernel: Pairs, period: float, dimension: int) -> bool:
     """Whether moving a point by the period along any axis leaves the kernel unchanged."""
-    points = _points(dimension) * period
-    x, y = points[::2], points[1::2]
+    sample = points(dimension) * period
+    x, y = sample[::2], sample[1::2]
     values = kernel(x, y)
     return all(_close(kernel(x + period * e, y), values) for e in torch.eye(dimension).to(x))
 

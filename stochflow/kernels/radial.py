@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Any
+from typing import Any, TypeGuard
 
 import attrs
 import numpy as np
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import InputError, finite, positive
-from stochflow.kernels.arrays import lengths
+from stochflow.kernels.arrays import per_coordinate
+from stochflow.kernels.base import Kernel
 from stochflow.kernels.stationary import StationaryKernel
 from stochflow.laws import Space
 from stochflow.numerics import radial
@@ -42,7 +43,7 @@ class Radial(StationaryKernel):
 
     def _scale(self, x: np.ndarray) -> Any:
         """The factor from x − y to the r of the compiled profile: a float, or an array `[d]`."""
-        return self._compiled_profile()[1] / lengths(self.lengthscale, x)
+        return self._compiled_profile()[1] / per_coordinate("lengthscale", self.lengthscale, x)
 
     def _pair_nanoseconds(self, dimension: int) -> float:
         return radial.pair_nanoseconds(dimension)
@@ -62,6 +63,11 @@ class Radial(StationaryKernel):
     ) -> np.ndarray | None:
         """The sum on a grid, for the profiles that are smooth enough."""
         return None
+
+
+def is_radial(kernel: Kernel) -> TypeGuard[Radial]:
+    """Whether it is a built-in radial kernel that no subclass has redefined."""
+    return type(kernel)._compiled_sum is Radial._compiled_sum
 
 
 def _smoothness(name: str, value: float) -> float:
@@ -112,7 +118,7 @@ class InverseMultiquadric(Radial):
     def _gridded(
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
-        return StationaryKernel._compiled_sum(self, y, w, x, space, gradient)
+        return StationaryKernel._gridded(self, y, w, x, space, gradient)
 
 
 @attrs.frozen(eq=False)

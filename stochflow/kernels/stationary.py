@@ -4,7 +4,7 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -31,7 +31,9 @@ class StationaryKernel(Kernel):
     and its gradient to a relative 2e-9. If there is none, they run over all pairs.
     """
 
-    derived: ClassVar = {"profile": ("_compiled_sum", "_pair_nanoseconds", "on", "definite")}
+    derived: ClassVar = {
+        "profile": ("_compiled_sum", "_gridded", "_pair_nanoseconds", "on", "definite")
+    }
 
     @abstractmethod
     def profile(self, difference: Tensor) -> Tensor:
@@ -64,7 +66,16 @@ class StationaryKernel(Kernel):
     def _pair_nanoseconds(self, dimension: int) -> float:
         return 3.0 + 2 * dimension
 
+    def _of_pair(self, pair: Any) -> Tensor:
+        return self.profile(pair.difference)
+
     def _compiled_sum(
+        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
+    ) -> np.ndarray | None:
+        gridded = self._gridded(y, w, x, space, gradient)
+        return super()._compiled_sum(y, w, x, space, gradient) if gridded is None else gridded
+
+    def _gridded(
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
         (n, d), m = y.shape[1:], x.shape[1]
@@ -84,7 +95,7 @@ class StationaryKernel(Kernel):
                     break
             else:
                 return None
-        return np.stack(sums)
+        return sums[0] if len(sums) == 1 else np.stack(sums)
 
     @torch.no_grad()
     def _transfer(self, lattice: Lattice) -> Tensor | None:

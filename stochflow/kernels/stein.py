@@ -1,6 +1,6 @@
 """The Stein kernel of a law (Liu, Lee and Jordan; Chwialkowski, Strathmann and Gretton; 2016)."""
 
-from typing import TypeGuard
+from collections.abc import Callable
 
 import attrs
 import numpy as np
@@ -8,19 +8,16 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
+from stochflow.kernels.arrays import per_coordinate
 from stochflow.kernels.base import Kernel
-from stochflow.kernels.radial import Radial
+from stochflow.kernels.radial import Radial, is_radial
+from stochflow.kernels.recorded import OfDistance, recorded
 from stochflow.laws import Law, Normal, Space
 from stochflow.laws.families import Repeated
 from stochflow.numerics import autodiff
 from stochflow.numerics.compiled import own_array, tensor
 from stochflow.numerics.inputs import along
 from stochflow.numerics.stein import stein_sum
-
-
-def _is_radial(kernel: Kernel) -> TypeGuard[Radial]:
-    """Whether it is a built-in radial kernel that no subclass has redefined."""
-    return type(kernel)._compiled_sum is Radial._compiled_sum
 
 
 @attrs.frozen(eq=False)
@@ -45,7 +42,7 @@ class Stein(Kernel):
                 f"a Stein discrepancy needs a smooth kernel, and {self.kernel!r} has a kink at "
                 "zero; use InverseMultiquadric(), Gaussian() or Matern(nu=2.5)"
             )
-        if not _is_radial(self.kernel):
+        if not is_radial(self.kernel):
             centre, near, far = (self(x, x + h * torch.eye(dimension)[:1]) for h in (0, 1e-9, 1e-7))
             if not (near - centre).abs() <= 0.5 * (far - centre).abs() + 1e-4 * far.abs():
                 raise InputError(
@@ -55,7 +52,7 @@ class Stein(Kernel):
         return self
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
-        if _is_radial(self.kernel):
+        if is_radial(self.kernel):
             return self._radial(self.kernel, x, y)
         # Each pair becomes a replica of its own, so that its derivatives stay apart.
         sx, sy = self.law.score(x)[..., :, None, :], self.law.score(y)[..., None, :, :]
@@ -75,26 +72,30 @@ class Stein(Kernel):
     def _compiled_sum(
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:
-        kernel = self.kernel
-        if not _is_radial(kernel):
+        if is_radial(self.kernel):
+            profile, scale = self.kernel._compiled_profile()[0], self.kernel._scale(x)
+        elif profile := recorded(self.kernel, OfDistance, x):
+            scale = profile.scale
+        else:
             return None
-        at, profile = torch.from_numpy(x), kernel._compiled_profile()[0]
-        with torch.no_grad():
-            score = own_array(self.law.score(at), at, *x.shape)
-            other = (
-                score if x is y else own_array(self.law.score(torch.from_numpy(y)), at, *y.shape)
-            )
-            sums = stein_sum(y, w, x, (other, score), kernel._scale(x), profile, gradient)
-            if not gradient:
-                return sums[0]
-            return sums[0] + self._through_score(at, tensor(sums[1], at)).numpy()
+        score, pull_back = self._score(x)
+        scores = (score if x is y else self._score(y)[0], score)
+        sums = stein_sum(y, w, x, scores, scale, profile, gradient)
+        return sums[0] + pull_back(sums[1]) if gradient else sums[0]
 
-    def _through_score(self, x: Tensor, cotangent: Tensor) -> Tensor:
-        """The gradient of cotangent · score(x)."""
+    def _score(self, x: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+        """The score at x, and the map from a cotangent to the gradient of cotangent · score."""
         law = self.law.law if type(self.law) is Repeated else self.law
         if type(law) is Normal:
-            return cotangent / -(along("scale", law.scale, x) ** 2)
-        return autodiff.gradient(self.law.score, x, cotangent)
+            slope = -(per_coordinate("scale", law.scale, x) ** -2)
+            score = (x - per_coordinate("loc", law.loc, x)) * slope
+            return score.astype(x.dtype, copy=False), lambda cotangent: cotangent * slope
+        at, detached = torch.from_numpy(x), torch.no_grad()
+
+        def pull_back(cotangent: np.ndarray) -> np.ndarray:
+            return detached(autodiff.gradient)(self.law.score, at, tensor(cotangent, at)).numpy()
+
+        return own_array(detached(self.law.score)(at), at, *x.shape), pull_back
 
     def _radial(self, kernel: Radial, x: Tensor, y: Tensor) -> Tensor:
         """For k = f(r²) two derivatives in r² suffice, in any dimension."""

@@ -105,8 +105,15 @@ class Plan:
         return out[0] if layers == 1 else out.sum(0)
 
 
+@inline
+def aligned(size: int, like: np.ndarray) -> np.ndarray:
+    """An empty array that starts on a cache line."""
+    memory = np.empty(size + 16, like.dtype)
+    return memory[-np.int64(memory.ctypes.data) % 64 // like.itemsize :][:size]
+
+
 @intrinsic
-def _call(_: Any, address: Any, matrices: Any, entries: Any, numbers: Any) -> Any:
+def call(_: Any, address: Any, matrices: Any, entries: Any, numbers: Any) -> Any:
     """Run the transform at `address`, given the addresses of its arrays."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -212,8 +219,7 @@ def _part(
 ) -> None:
     (layers, replicas, m, _), (_, n, width) = out.shape, y.shape
     blocks, used = -(-m // SIDE), (code[1] + 1) * STRIDE
-    memory = np.empty(used + width * SIDE + 16, x.dtype)
-    memory = memory[-np.int64(memory.ctypes.data) % 64 // memory.itemsize :]
+    memory = aligned(used + width * SIDE, x)
     matrices = memory[:used].reshape(-1, STRIDE)
     across = memory[used : used + width * SIDE].reshape(width, SIDE)
     unit = blocks if m <= n else 1
@@ -242,7 +248,7 @@ def _part(
                 else:
                     squares((near[:, first:last], across[first:last], matrix))
             for k in range(2, len(code)):
-                _call(code[k], matrices.ctypes.data, entries, numbers.ctypes.data)
+                call(code[k], matrices.ctypes.data, entries, numbers.ctypes.data)
             images = sums[j : j + SIDE if mirror and j > i else j]
             own = weights[i:end] if mirror else across[0]
             w_near = weights[j : j + SIDE]

@@ -21,6 +21,11 @@ class Profile(NamedTuple):
     family: int
     exponent: float = 0.0
 
+    def stage(self, real: type, lowest: int, highest: int, into: int, rate: float) -> tuple:
+        """The transform `derivatives`, and its numbers. The first two of those are spare."""
+        step = derivatives(real, self.family, lowest, highest, into)
+        return step, np.array([0.0, 0.0, rate, self.exponent])
+
 
 def pair_nanoseconds(dimension: int) -> float:
     """The rough cost of one pair."""
@@ -28,17 +33,18 @@ def pair_nanoseconds(dimension: int) -> float:
 
 
 def radial_sum(
-    y: np.ndarray, w: np.ndarray, x: np.ndarray, scale: Any, profile: Profile, gradient: bool
+    y: np.ndarray, w: np.ndarray, x: np.ndarray, scale: Any, profile: Any, gradient: bool
 ) -> np.ndarray:
     """The sum at r = ‖scale · (x − y)‖ as `[R, M, 1]`, or its gradient in x as `[R, M, d]`.
 
     `y` is `[R, N, d]`, `w` `[R, N]` and `x` `[R, M, d]`. `scale` is a float, or an array `[d]`.
+    `profile` is a `Profile`, or anything with its `stage`.
     """
     if isinstance(scale, np.ndarray):
         sums = radial_sum(scaled(y, y, scale), w, scaled(x, y, scale), 1.0, profile, gradient)
         return sums * scale if gradient else sums
-    plan = _plan(x.dtype.type, x.shape[2], profile.family, gradient)
-    return plan(y, w, x, np.array([scale * scale, profile.exponent]))
+    step, numbers = profile.stage(x.dtype.type, int(gradient), int(gradient), 0, scale * scale)
+    return _plan(step, x.shape[2], gradient)(y, w, x, numbers)
 
 
 def scaled(x: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
@@ -48,23 +54,22 @@ def scaled(x: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
 
 
 @functools.cache
-def _plan(real: type, dimension: int, family: int, gradient: bool) -> Plan:
+def _plan(step: Any, dimension: int, gradient: bool) -> Plan:
     distances = Term(0, DIFFERENCES, 0, dimension)
-    steps = [derivatives(real, family, int(gradient), int(gradient), 0)]
-    return Plan([distances], steps, [distances if gradient else Term(0, TOTAL)], symmetric=True)
+    return Plan([distances], [step], [distances if gradient else Term(0, TOTAL)], symmetric=True)
 
 
 @transform
 def derivatives(real: Any, family: int, lowest: int, highest: int, into: int) -> Callable:
     """From squared distances ρ² in matrix 0 to (d / ρ dρ)^n f, in the matrices from `into` on.
 
-    The numbers are r² / ρ² and the exponent. What is singular at ρ = 0 counts as 0 there.
+    The rate is r² / ρ². What is singular at ρ = 0 counts as 0 there.
     """
     zero, half, one, third = real(0), real(0.5), real(1), real(1 / 3)
     least = real(1e-9 if family == MATERN3 else 0)  # so that 1 / r³ stays finite
 
     def apply(m: Any, entries: int, numbers: Any) -> None:
-        rate, a = real(numbers[0]), real(numbers[1])
+        rate, a = real(numbers[2]), real(numbers[3])
         b = real(-2) * a
         for i in range(entries):
             u = rate * m[i]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from stochflow.numerics.pairwise import DIFFERENCES, DOTS, STRIDE, TOTAL, Plan, Term, transform
-from stochflow.numerics.radial import Profile, derivatives, scaled
+from stochflow.numerics.radial import scaled
 
 # The matrices: ‖δ‖², f to f₃, ‖t_x − t_y‖², ‖δ + t_x − t_y‖², s_x · s_y and ‖scale · δ‖².
 _DELTA, _F0, _F1, _F2, _F3, _SCORES, _BOTH, _PRODUCT, _STRETCHED = range(9)
@@ -25,7 +25,7 @@ def stein_sum(
     x: np.ndarray,
     scores: tuple[np.ndarray, np.ndarray],
     scale: Any,
-    profile: Profile,
+    profile: Any,
     gradient: bool,
 ) -> tuple[np.ndarray, ...]:
     """The sum alone, or its derivatives in x and in the score at x. `scores` are at y and at x.
@@ -41,8 +41,9 @@ def stein_sum(
 
     sources = table(y, scores[0])
     rate = scale * scale
-    numbers = np.array([1.0, profile.exponent, *((d * rate, rate) if even else (rate.sum(), 0))])
-    plan = _plan(x.dtype.type, d, profile.family, even, gradient)
+    step, numbers = profile.stage(x.dtype.type, 0, 2 + gradient, _F0, 1.0)
+    numbers[:2] = (d * rate, rate) if even else (rate.sum(), 0)
+    plan = _plan(x.dtype.type, d, step, even, gradient)
     sums = plan(sources, w, sources if x is y else table(x, scores[1]), numbers)
     if not gradient:
         return (sums,)
@@ -52,7 +53,7 @@ def stein_sum(
 
 
 @functools.cache
-def _plan(real: type, d: int, family: int, even: bool, gradient: bool) -> Plan:
+def _plan(real: type, d: int, step: Any, even: bool, gradient: bool) -> Plan:
     z, t, both, s, stretched = ((k * d, k * d + d) for k in range(5))
     forms = [
         Term(_DELTA, DIFFERENCES, *z),
@@ -68,7 +69,7 @@ def _plan(real: type, d: int, family: int, even: bool, gradient: bool) -> Plan:
         Term(_F0, DOTS, *s),
         Term(_F2, DIFFERENCES, *z),
     ]
-    steps = [derivatives(real, family, 0, 2 + gradient, _F0), _combine(real, even, gradient)]
+    steps = [step, _combine(real, even, gradient)]
     pulls = slopes[: 5 - even] if gradient else [Term(_DELTA, TOTAL)]
     return Plan(forms[: 5 - even], steps, pulls, symmetric=True, matrices=_STRETCHED + 1)
 
@@ -79,7 +80,7 @@ def _combine(real: Any, even: bool, gradient: bool) -> Callable:
     half = real(0.5)
 
     def apply(m: Any, entries: int, numbers: Any) -> None:
-        trace, rate = real(numbers[2]), real(numbers[3])
+        trace, rate = real(numbers[0]), real(numbers[1])
         for i in range(entries):
             square = rate * m[i] if even else m[_STRETCHED * STRIDE + i]
             a = half * (m[i] + m[_SCORES * STRIDE + i] - m[_BOTH * STRIDE + i]) - trace
