@@ -80,6 +80,14 @@ def test_a_long_even_line_is_solved_from_one_level_to_the_next():
     assert law.tail(t).covers(case.tail(t)).all() and law.tail(t).meets(0.1).all()
 
 
+def test_a_long_line_with_rates_far_apart_keeps_its_far_tail():
+    case = families.wall(10 ** np.random.default_rng(3).uniform(-2, 1, 12), means=False)
+    law = case.rbm.stationary("tensor", rtol=3e-3, budget=AMPLE)
+    t = law.quantile([1 - 1e-3, 1 - 1e-6]).value
+    found, exact = law.tail(t), case.tail(t)
+    assert (abs(found.value / exact - 1) < [1e-3, 1e-2]).all() and found.covers(exact).all()
+
+
 def test_dependent_coordinates_under_normal_reflection_have_exponential_marginals():
     case = families.normal_reflection(4, seed=3, coordinate=2)
     law, t = case.rbm.stationary("tensor", budget=AMPLE), case.means[2] * np.array([0.5, 2, 5])

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
 
 NEGLIGIBLE = 1e-13
+STIFF = 12
 
 
 class Probes(NamedTuple):
@@ -42,17 +43,22 @@ class Probes(NamedTuple):
 
 
 class Modes(NamedTuple):
-    """A generator as vectors · diag(rates) · inverse, with real stand-ins for complex pairs."""
+    """A generator as vectors · diag(rates) · inverse, with real stand-ins for complex pairs.
+
+    `growth` is the largest real part of an eigenvalue, besides the constant's 0.
+    """
 
     rates: np.ndarray
     vectors: np.ndarray
     inverse: np.ndarray
+    growth: float
 
     @classmethod
     def of(cls, generator: np.ndarray) -> Self:
         values, vectors = np.linalg.eig(generator)
         vectors = np.where(values.imag < 0, vectors.imag, vectors.real)
-        return cls(-abs(values), vectors, np.linalg.inv(vectors))
+        growth = np.delete(values, abs(values).argmin()).real.max(initial=-np.inf)
+        return cls(-abs(values), vectors, np.linalg.inv(vectors), growth)
 
 
 class Block(NamedTuple):
@@ -86,8 +92,7 @@ class Block(NamedTuple):
 class Generator:
     """A in the time unit of the fastest coordinate, as blocks of one coordinate and their pairs.
 
-    `frames[j]` takes the coefficients of `sites[j]` to those of `bases[j]`. `stiffness` is the
-    square root of the ratio between the longest and the shortest relaxation time.
+    `frames[j]` takes the coefficients of `sites[j]` to those of `bases[j]`.
 
     At a corner, the density of a law that is no product vanishes or blows up, and a smooth trial
     function leaves a point source there. If the test functions were the ψ, that source would ring
@@ -102,8 +107,8 @@ class Generator:
         self.pairs = (pairs * (1 - np.eye(d))).transpose(2, 0, 3, 1).reshape(2 * d, 2 * d)
         self.bases, self.frames, self.sites = bases, [], []
         rates = 1 / rbm.product_means
-        self.stiffness = (deviations * rates).max() / (deviations * rates).min()
-        self.is_stiff = self.stiffness > 12
+        self.stiffness = stiffness(rbm)
+        self.is_stiff = self.stiffness > STIFF
         for j, basis in enumerate(bases):
             tests = basis.lowered(1 + 1 / d)
             # This frame parts the fast functions from the slow ones.
@@ -199,6 +204,12 @@ class Generator:
         generator, ports = test.T @ generator @ trial, test.T @ ports @ trial
         grams, Q = trial.T @ grams @ trial / total[0, 0], Q @ trial
         return Block(generator, ports, span, grams, Q.T @ linear, Modes.of(generator)), Q, V @ test
+
+
+def stiffness(rbm: "RBM") -> float:
+    """The square root of the ratio between the longest and the shortest relaxation time."""
+    speeds = np.sqrt(np.diag(rbm.Sigma)) / rbm.product_means
+    return speeds.max() / speeds.min()
 
 
 def joint_speeds(one: Block, other: Block) -> np.ndarray:

@@ -30,7 +30,7 @@ class Tensor(Solver):
     """Solves the BAR as a linear system for a density of low rank. It is best on sparse models.
 
     Along a line of stations it goes on past `rtol`, until the tail of `weights` · Z is good to
-    2 rtol down to P = 1e-3, and to 60 rtol at 1e-6. The weights default to ones.
+    2 rtol down to P = 1e-3, and to 30 rtol at 1e-6. The weights default to ones.
     """
 
     weights: ArrayLike | None = None
@@ -57,7 +57,7 @@ class Tensor(Solver):
         if law is None:
             raise StochflowError(
                 f"'tensor' did not converge within {budget:.3g} s; it fails where many coordinates "
-                "rise and fall together. Raise the budget, or use the method 'holomorphic'"
+                "rise and fall together. Raise the budget, or use 'simulation' or 'holomorphic'"
             )
         return law
 
@@ -109,5 +109,5 @@ def _law(rbm: "RBM", fits: list[Fit]) -> FittedLaw:
 def _far_tail_meets(law: FittedLaw, w: np.ndarray, rtol: float) -> bool:
     deviation = np.sqrt(abs(w @ law.covariance().value @ w))
     tail = law.tail(w @ law.mean().value + deviation * np.arange(0, 14, 0.5), w)
-    allowed = 2 * rtol * np.maximum(tail.value, np.sqrt(1e-3 * tail.value))
+    allowed = 2 * rtol * np.maximum(tail.value, 1e-3 * (tail.value / 1e-3) ** 0.6)
     return bool((tail.error <= allowed)[tail.value > 1e-6].all())

@@ -6,6 +6,8 @@ from stochflow_rbm.solvers.tensor.generator import Block, Generator, joint_speed
 from stochflow_rbm.solvers.tensor.local import improve
 from stochflow_rbm.solvers.tensor.transform import Factor, TensorTransform
 
+TRIES = 6
+
 
 class Train:
     """The unknown of A c = 0, from a guess in any bases. Each sweep turns the train round.
@@ -23,7 +25,7 @@ class Train:
         self.sides = [Block.empty(len(guess), len(generator.sites[0].grams))] * (len(guess) + 1)
         for k in range(len(guess) - 1):
             x = self.cores[k].reshape(-1, self.cores[k].shape[2])
-            self._pass_on(k, x, leading(x[1:], len(x), 1e-14))
+            self._pass_on(k, x, leading(x[1:], len(x), 1e-14), 1)
         self._turn()
 
     def transform(self) -> TensorTransform:
@@ -33,8 +35,8 @@ class Train:
         ]
         return TensorTransform(factors, self.generator.face_ratios)
 
-    def sweep(self, rank: int, extra: int, cutoff: float) -> None:
-        """Improve each core, cut it to `rank` functions above `cutoff`, and add `extra` ones."""
+    def sweep(self, rank: int, extra: int) -> None:
+        """Improve each core, cut it to `rank` functions, and add `extra` ones."""
         power = 0.35 * np.clip(np.log10(self.generator.stiffness / 2), 0, 1)
         for k, j in enumerate(self.order):
             core = improve(self.generator, self.sides[k], j, self.sides[k + 1], self.cores[k])
@@ -47,11 +49,13 @@ class Train:
             rows = joint_speeds(self.sides[k], self.generator.sites[j])[1:, None]
             columns = np.r_[rows.min(), self.sides[k + 1].speeds[1:]]
             rows, columns = (rows / rows.min()) ** power, (columns / columns.min()) ** (0.7 * power)
-            kept = leading(rows * x[1:] * columns, rank, cutoff)
+            kept = leading(rows * x[1:] * columns, rank, 1e-12)
             x[1:] = kept @ (kept.T @ (rows * x[1:])) / rows
             kept = np.linalg.qr(kept / rows)[0]
-            wanted = self._enrichment(k, x.reshape(core.shape), kept, extra)
-            self._pass_on(k, x, np.linalg.qr(np.hstack([kept, wanted]))[0])
+            if extra:
+                wanted = self._enrichment(k, x.reshape(core.shape), kept, extra)
+                kept = np.linalg.qr(np.hstack([kept, wanted]))[0]
+            self._pass_on(k, x, kept, TRIES)
         self._turn()
 
     def _enrichment(self, k: int, x: np.ndarray, kept: np.ndarray, count: int) -> np.ndarray:
@@ -73,10 +77,20 @@ class Train:
         sketch = outside(step @ self.rng.standard_normal((step.shape[1], count + 3)))
         return leading(outside(step @ np.linalg.qr(step.T @ sketch)[0]), count, 0)
 
-    def _pass_on(self, k: int, x: np.ndarray, functions: np.ndarray) -> None:
-        """Make `functions` core k, and move the coefficients of x in them to the next core."""
+    def _pass_on(self, k: int, x: np.ndarray, functions: np.ndarray, tries: int) -> None:
+        """Make `functions` core k, and move the coefficients of x in them to the next core.
+
+        The projection is oblique, so it can give a block a growing mode, which no RBM has and which
+        ruins the sweep. The last and least functions are then left out.
+        """
         side, j, rest = self.sides[k], self.order[k], self.order[k + 1 :]
-        self.sides[k + 1], trial, test = self.generator.join(side, j, functions, rest)
+        joined, count = [], functions.shape[1]
+        for _ in range(tries):
+            joined.append(self.generator.join(side, j, functions[:, :count], rest))
+            if joined[-1][0].modes.growth < 0 or count < 6:
+                break
+            count -= max(1, round(0.08 * count))
+        self.sides[k + 1], trial, test = min(joined, key=lambda found: found[0].modes.growth)
         self.cores[k] = trial.reshape(len(side.generator), -1, trial.shape[1])
         self.cores[k + 1] = mix(test.T @ x, self.cores[k + 1])
 
