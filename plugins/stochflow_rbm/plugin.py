@@ -43,14 +43,14 @@ COMPONENTS = {
         ("exact", "solvers.exact:Exact", "The product form, where it holds"),
         ("holomorphic", "solvers.holomorphic:Holomorphic", "A network fitted to the BAR"),
         ("neural", "solvers.neural:Neural", "The network of Dai and Zhang"),
-        ("simulation", "solvers.simulation:Simulation", "One long path, extrapolated in the step"),
+        ("simulation", "solvers.simulation:Simulation", "Long paths, extrapolated in the step"),
         ("tensor", "solvers.tensor:Tensor", "Galerkin's method in tensor-train form"),
     ],
     "rbm-law": [
         ("combined", "laws.combined:CombinedLaw", "Several laws, each answering where it is best"),
         ("fitted", "laws.fitted:FittedLaw", "A transform, and the evidence for it"),
         ("checked", "solvers.neural:CheckedLaw", "A law with error bars from another"),
-        ("sampled", "solvers.simulation:SampledLaw", "The record of a simulated path"),
+        ("sampled", "solvers.simulation:SampledLaw", "The record of simulated paths"),
     ],
     "rbm-transform": [
         ("independent", "laws.independent:IndependentTransform", "Independent blocks"),

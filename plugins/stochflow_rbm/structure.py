@@ -45,14 +45,18 @@ def correlations(rbm: "RBM") -> np.ndarray:
     return rbm.Sigma / (np.outer(deviations, deviations) + 1e-300)
 
 
-def dependence(rbm: "RBM") -> np.ndarray:
-    """How strongly each pair of coordinates interacts, free of units: `[d, d]`, symmetric."""
+def coupling(rbm: "RBM") -> np.ndarray:
+    """The correlation plus the pushes of each pair of coordinates, free of units: `[d, d]`."""
     deviations = np.sqrt(np.diag(rbm.Sigma))
-    pushes = abs(rbm.R) / np.diag(rbm.R) * deviations / deviations[:, None]
-    strength = abs(correlations(rbm)) + (pushes + pushes.T) / 2
+    pushes = abs(rbm.R) / np.diag(rbm.R) * deviations / (deviations[:, None] + 1e-150)
+    return (abs(correlations(rbm)) + (pushes + pushes.T) / 2) * (1 - np.eye(rbm.dimension))
+
+
+def dependence(rbm: "RBM") -> np.ndarray:
+    """How strongly each pair of coordinates interacts: `[d, d]`, symmetric."""
     # Coordinates that relax at unlike speeds hardly notice each other.
-    ratio = np.divide.outer(*[deviations / rbm.product_means] * 2)
-    return strength * (1 - np.eye(rbm.dimension)) * np.sqrt(2 / (ratio + 1 / ratio))
+    ratio = np.divide.outer(*[np.sqrt(np.diag(rbm.Sigma)) / rbm.product_means] * 2)
+    return coupling(rbm) * np.sqrt(2 / (ratio + 1 / ratio))
 
 
 def is_sparse(rbm: "RBM") -> bool:

@@ -1,10 +1,9 @@
 """How often the error bars of the RBM solvers cover the truth, and how wide they are.
 
-    python -m tests.benchmarks.rbm_calibration calibration|verification|second CACHE [METHOD]...
+    python -m tests.benchmarks.rbm_calibration calibration|verification CACHE [METHOD]...
 
-The factors in the error bars were chosen on the set `calibration`. Two misses in `verification`
-led to a stricter rule in `tensor`, so only `second` is fresh to it and to `auto`. The folder CACHE
-keeps the reference answers between runs.
+The factors in the error bars were chosen on the set `calibration`, and on earlier models. The
+folder CACHE keeps the reference answers between runs.
 """
 
 import sys
@@ -17,8 +16,10 @@ from stochflow import Estimate
 from stochflow.errors import StochflowError
 from tests.benchmarks.rbm_models import KINDS, Question, answers, generate, reference
 
-SEEDS = {"calibration": range(200), "verification": range(1000, 1200), "second": range(2000, 2200)}
-BUDGETS = {"auto": 2.0, "tensor": 1.0, "holomorphic": 0.6, "simulation": 0.3}
+SEEDS = {"calibration": range(3000, 3200), "verification": range(4000, 4200)}
+BUDGETS = {"auto": 2.0, "tensor": 1.0, "holomorphic": 0.6, "simulation": 0.3, "neural": 0.8}
+SHARP = 30
+"""A reference shows the true error if its own bar is this many times narrower than the answer's."""
 
 
 def cached_reference(seed, cache):
@@ -26,7 +27,7 @@ def cached_reference(seed, cache):
     family, case = generate(seed)
     path = Path(cache) / f"{seed}.npz"
     if not path.exists():
-        questions, truth = reference(family, case, 1.2 if seed in SEEDS["second"] else 2.5)
+        questions, truth = reference(family, case)
         arrays = {kind: [found.value, found.error] for kind, found in truth.items()}
         for n, question in enumerate(questions):
             arrays |= {f"{field}{n}": value for field, value in question._asdict().items()}
@@ -46,7 +47,7 @@ def solve(rbm, method, seed):
 def ratios(found, truth):
     """For each answer with a finite bar: error over bar, and whether the reference is sharp."""
     ratio = abs(found.value - truth.value) / (found.error + truth.error + 1e-300)
-    return np.array([ratio, truth.error < found.error / 10])[:, np.isfinite(found.error)]
+    return np.array([ratio, truth.error < found.error / SHARP])[:, np.isfinite(found.error)]
 
 
 def main(which, cache, *methods):

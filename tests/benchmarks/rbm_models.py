@@ -1,15 +1,13 @@
 """Generated models, the questions put to their laws, and the right answers."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from stochflow import Estimate
-from stochflow.errors import StochflowError
 from stochflow_rbm import RBM
-from stochflow_rbm.laws.combined import CombinedLaw
+from stochflow_rbm.solvers import Simulation
 from tests.rbm import families
 from tests.rbm.families import Case
 
@@ -66,13 +64,15 @@ def product(rng, d):
 
 
 CYCLE = [wall, network, normal, wall, symmetric] * 3 + [dense, singular, blocks, harrison, product]
-SIMULATED = network, symmetric, dense, singular
+SIZES = [2, 3, 3, 4, 4, 5, 6, 8, 10, 12, 16]
+SIMULATED = {network: 8.0, singular: 3.0, dense: 3.0, symmetric: 2.0}
+"""The seconds of a reference simulation. The other families have exact tails, and get one."""
 
 
 def generate(seed):
     """The family of model `seed`, and the model: shuffled, with units of up to 1e±3."""
     rng, family = np.random.default_rng([seed, 5]), CYCLE[seed % len(CYCLE)]
-    case = family(rng, int(rng.choice([2, 3, 3, 4, 4, 5, 6, 8, 10])))
+    case = family(rng, int(rng.choice(SIZES)))
     return family, families.disguised(case, seed, decades=rng.choice([0, 1, 3]))
 
 
@@ -96,21 +96,13 @@ def answers(law, questions):
     }
 
 
-def reference(family, case, seconds):
-    """Questions and their answers: exact where known, and otherwise from long runs.
+def reference(family, case):
+    """Questions and their answers: exact where known, and otherwise from a long simulation.
 
-    Those are a tensor solution to 1e-5 and, without an exact tail, a simulation. Where the two
-    contradict each other, the answer's error covers both.
+    No fit enters them, and the simulation has a seed of its own.
     """
-    rbm, d, laws = case.rbm, case.rbm.dimension, []
-    for method, budget in [("tensor", 0.6 * seconds), ("simulation", seconds)]:
-        if method == "tensor" or family in SIMULATED or not laws:
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    laws.append(rbm.stationary(method, rtol=1e-5, budget=budget, seed=10**6))
-            except StochflowError:
-                continue
-    law = CombinedLaw(rbm, "reference", {}, laws, [np.arange(d)] * len(laws))
+    rbm, d = case.rbm, case.rbm.dimension
+    law = Simulation().solve(rbm, rtol=1e-5, budget=SIMULATED.get(family, 1.0), seed=10**6)
     mean, covariance, rng = law.mean().value, law.covariance().value, np.random.default_rng(d)
     some = rng.exponential(size=d) * (rng.permutation(d) <= d // 2) / mean
     questions = []

@@ -1,12 +1,16 @@
+import attrs
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import stochflow as sf
 from stochflow_rbm import RBM, load
 from stochflow_rbm.reflection import push_all
 from stochflow_rbm.solvers import Holomorphic, Simulation
+from stochflow_rbm.solvers.simulation.draws import fill_exponential, fill_normal
+from stochflow_rbm.solvers.simulation.lanes import LANES, ROWS, Sparse, multiply
 from tests.rbm.families import harrison, network, symmetric, tandem, wall
 
 
@@ -17,7 +21,7 @@ def simulate(rbm, rtol=0.15):
 
 @pytest.fixture(scope="module")
 def law():
-    return simulate(harrison().rbm, rtol=0.1)
+    return simulate(harrison().rbm, rtol=0.03)
 
 
 @given(st.integers(0, 10**6))
@@ -32,10 +36,55 @@ def test_the_push_solves_the_complementarity_problem(seed):
         assert abs(np.minimum(y, q + y @ R.T)).max() < 1e-7 * (1 + y.max())
 
 
+@pytest.mark.parametrize("d", [1, 4, 7])
+def test_the_product_across_lanes_is_the_matrix_product(d):
+    rng = np.random.default_rng(d)
+    matrix = rng.normal(size=(d, d)) * (rng.random((d, d)) < 0.6)
+    x, out = rng.normal(size=(d, LANES)).astype("f4"), np.ones((d + ROWS, LANES), "f4")
+    multiply(Sparse.of(matrix), x.ravel(), out.ravel())
+    np.testing.assert_allclose(out[:d], matrix @ x, atol=1e-5)
+
+
+@pytest.mark.parametrize(("fill", "name"), [(fill_normal, "norm"), (fill_exponential, "expon")])
+def test_the_random_numbers_have_their_law_and_the_two_of_a_word_are_independent(fill, name):
+    out = np.empty((2, 200_000), "f4")
+    fill(np.uint64(1), out.ravel())
+    assert stats.kstest(out.ravel(), name).pvalue > 1e-3
+    assert abs(np.corrcoef(out**2)[0, 1]) < 4 / np.sqrt(out.shape[1])
+
+
+def test_pushes_that_sweeps_cannot_settle_are_solved_exactly():
+    # Jacobi's method diverges on this R, which is no H-matrix.
+    case = symmetric(3, 0.3, -0.9)
+    mean = simulate(case.rbm).mean()
+    assert mean.covers(case.means).all() and mean.meets(0.05).all()
+
+
 def test_control_variates_and_extrapolation_put_the_means_within_one_percent(law):
     assert law.mean().covers([0.5, 0.75]).all()
     assert law.mean().meets(0.012).all()
-    assert 0.7 < law.evidence["order"] <= 1
+
+
+def test_the_slack_removes_the_bias_of_the_means_where_reflection_is_symmetric():
+    case = symmetric(4, 0.6, 0.2)
+    law = simulate(case.rbm, rtol=0.1)
+    plain = attrs.evolve(law, slack=None).mean()
+    assert law.mean().covers(case.means).all() and plain.covers(case.means).all()
+    assert law.limit_of_means[2].sum() < attrs.evolve(law, slack=None).limit_of_means[2].sum() / 3
+
+
+def test_the_sum_that_was_aimed_at_is_counted_apart_from_the_samples():
+    rbm, t = harrison().rbm, np.array([1.0, 3])
+    law = Simulation(weights=[1, 0]).solve(rbm, rtol=0.015, budget=1e6, seed=0)
+    counted, sampled = (one.tail(t, [2, 0]) for one in (law, attrs.evolve(law, counts=None)))
+    assert counted.covers(np.exp(-t)).all() and sampled.covers(np.exp(-t)).all()
+    assert (counted.value != sampled.value).all() and counted.meets(0.03).all()
+
+
+def test_a_file_without_the_later_records_gives_its_answers(law):
+    state = {key: law.state()[key] for key in ("averages", "controls", "samples", "pushed", "blur")}
+    early = type(law).from_state(law.rbm, "simulation", {}, state)
+    assert early.mean().covers([0.5, 0.75]).all() and early.tail(2.0).covers(harrison().tail(2.0))
 
 
 def test_the_transforms_are_those_of_harrisons_tandem(law):

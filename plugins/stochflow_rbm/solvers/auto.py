@@ -82,7 +82,7 @@ class Auto(Solver):
         if rbm.is_product_form:
             return [Exact().solve(rbm, rtol=rtol, budget=budget, seed=seed)], {}
         if sum(len(closed) == 1 for closed, _ in exact_parts(rbm)) == rbm.dimension:
-            budget /= 4  # every marginal is known, and only their dependence is left to find
+            budget /= 5  # every marginal is known, and only their dependence is left to find
         end, runs = time.thread_time() + budget, []
         for share, solver in self._entrants(rbm):
             seconds = min(share * budget, max(end - time.thread_time(), 0.02 * budget))
@@ -95,7 +95,7 @@ class Auto(Solver):
             runs.append(_run(Simulation(), rbm, max(rtol, 0.02), 0.02 * budget, seed))
 
         # Spend the rest on a solver that its share cut short, if that promises a clear gain.
-        left, best = end - time.thread_time(), min(run.accuracy for run in runs)
+        left, best = 0.97 * (end - time.thread_time()), min(run.accuracy for run in runs)
         hope = min(runs, key=lambda run: run.promise(left))
         if best > rtol and left > hope.seconds and hope.promise(left) < best / 1.5:
             again = _run(hope.solver, rbm, rtol, left, seed + 1)
@@ -144,12 +144,13 @@ class Run(NamedTuple):
         return self.law.accuracy if self.law else np.inf
 
     def promise(self, seconds: float) -> float:
-        """The accuracy to hope for from a new turn, if errors fall as in a simulation."""
+        """The accuracy to hope for from a new turn. A simulation gains steadily, and fits stall."""
         if not self.cut_short:
             return np.inf
         # One that ran out of time before it had bounded its errors may do so yet.
         start = min(self.accuracy, 1.0)
-        return start * (self.seconds / max(seconds, 1e-9)) ** 0.4
+        power = 0.45 if isinstance(self.solver, Simulation) else 0.3
+        return start * (self.seconds / max(seconds, 1e-9)) ** power
 
     def outcome(self, best: StationaryLaw) -> str:
         if self.law is None:

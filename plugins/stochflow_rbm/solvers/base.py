@@ -23,7 +23,7 @@ class Solver(ABC):
     def share(self, rbm: "RBM") -> float:
         """The fraction of its budget that `auto` should give this solver. With 0 it stays out.
 
-        Larger shares go first. The built-ins ask for 0.4 to 0.8 where they are the best choice, and
-        for under 0.05 where they serve as a check.
+        Larger shares go first, and time that is left over goes to the most promising solver. The
+        built-ins ask for 0.43 where they are the best choice, and otherwise for under 0.05.
         """
         return 0.0

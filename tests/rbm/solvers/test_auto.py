@@ -142,11 +142,12 @@ def test_a_singular_covariance_is_solved_and_checked_by_simulation():
 
 
 def test_a_coordinate_without_noise_goes_to_simulation():
-    # Z_0 is Exp(2). Its pushes fill Z_1, which drains at a steady rate.
+    # Z_0 is Exp(2). Its pushes fill Z_1, which drains at a steady rate: it is busy half the
+    # time, and then Exp(4), the supremum of y / 2 less the time that Y_0 takes to reach y.
     rbm = RBM([-1, -1], np.diag([1, 0]), [[1, 0], [0.5, 1]])
     law = rbm.stationary(rtol=0.1, budget=AMPLE)
     assert law.method == "simulation"
-    assert law.mean()[0].covers(0.5) and 0 < law.mean().error[1] < law.mean().value[1]
+    assert law.mean()[0].covers(0.5) and law.mean()[1].covers(0.125) and law.mean().meets(0.5).all()
 
 
 def test_a_missed_tolerance_is_announced_with_the_bars_that_were_reached():

@@ -16,7 +16,6 @@ from stochflow_rbm.laws.fitted import FittedLaw
 from stochflow_rbm.solvers.base import Solver
 from stochflow_rbm.solvers.holomorphic.network import RidgeTransform, Weights
 from stochflow_rbm.solvers.holomorphic.training import ROUNDING, misfit, train
-from stochflow_rbm.structure import is_sparse
 
 if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
@@ -49,9 +48,7 @@ class Holomorphic(Solver):
         switch("cold_start", self.cold_start)
 
     def share(self, rbm: "RBM") -> float:
-        if not np.diag(rbm.Sigma).all():
-            return 0
-        return 0.025 if is_sparse(rbm) else 0.8
+        return 0.025 if np.diag(rbm.Sigma).all() else 0
 
     # The matrices are small: more threads would only wait for each other.
     @threadpool_limits.wrap(limits=1, user_api="blas")

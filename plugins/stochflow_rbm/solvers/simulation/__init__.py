@@ -1,4 +1,4 @@
-"""Simulation of one long path, at three coupled step sizes."""
+"""Simulation of 32 paths side by side, at three coupled step sizes."""
 
 from stochflow_rbm.solvers.simulation.law import SampledLaw
 from stochflow_rbm.solvers.simulation.solver import Simulation

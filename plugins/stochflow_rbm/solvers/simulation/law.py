@@ -1,4 +1,4 @@
-"""The law of a simulated path: control variates, extrapolation to step zero, and batch means."""
+"""The law of simulated paths: control variates, extrapolation to step zero, and batch means."""
 
 import functools
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,8 @@ from scipy.special import expit
 from stochflow.transforms import Estimate
 from stochflow_rbm import checks
 from stochflow_rbm.laws.base import StationaryLaw
+from stochflow_rbm.solvers.simulation.lanes import LANES
 from stochflow_rbm.solvers.simulation.paths import LEVELS, RATIO
-from stochflow_rbm.solvers.simulation.recording import GROUPS
 
 if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
@@ -35,12 +35,16 @@ class SampledLaw(StationaryLaw):
     samples: np.ndarray
     pushed: np.ndarray
     blur: np.ndarray
+    # Files from before these were recorded lack them.
+    slack: np.ndarray | None = attrs.field(default=None, kw_only=True)
+    counts: np.ndarray | None = attrs.field(default=None, kw_only=True)
+    aim: np.ndarray | None = attrs.field(default=None, kw_only=True)
 
     def laplace(self, theta: ArrayLike) -> np.ndarray:
         theta = checks.transform_points(theta, self.rbm.dimension)
         samples = self.samples[:, : self.pushed.shape[1]].reshape(-1, LEVELS, self.rbm.dimension)
         values = [
-            self._extrapolated(*(np.exp(-samples[:, level] @ point).mean() for level in (0, 1)))
+            _extrapolated(*(np.exp(-samples[:, level] @ point).mean() for level in (0, 1)))
             for point in theta.reshape(-1, self.rbm.dimension)
         ]
         return np.reshape(values, theta.shape[:-1])
@@ -56,8 +60,8 @@ class SampledLaw(StationaryLaw):
         return np.transpose(faces).reshape(theta.shape)
 
     def mean(self) -> Estimate:
-        found = self._estimate(self.averages)
-        return Estimate(found.value.clip(0), found.error + self.blur)
+        value, noise, bias = self.limit_of_means
+        return Estimate(value.clip(0), noise + bias + self.blur)
 
     def covariance(self) -> Estimate:
         centred = (self.samples - self.averages.mean(0).astype(np.float32)).swapaxes(1, 2)
@@ -85,22 +89,26 @@ class SampledLaw(StationaryLaw):
         return Estimate(value, np.maximum(abs(high - value), abs(value - low)))
 
     def state(self) -> dict[str, Any]:
-        names = "averages", "controls", "samples", "pushed", "blur"
+        names = "averages", "controls", "samples", "pushed", "blur", "slack", "counts", "aim"
         return {name: getattr(self, name) for name in names}
 
     @functools.cached_property
-    def order(self) -> float:
-        """The p in bias ∝ stepᵖ, from the means at the three steps, held between ½ and 1."""
-        levels = self.averages.mean(0)
-        fine, coarse = np.linalg.norm(np.diff(levels, axis=0) / (levels[0] + 1e-300), axis=1)
-        return float(np.clip(np.emath.logn(RATIO, (coarse + 4e-9) / (fine + 1e-9)), 0.5, 1))
+    def limit_of_means(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The means, their noise and their bias.
 
-    def _extrapolated(self, fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
-        return fine + (fine - coarse) / (RATIO**self.order - 1)
+        Itô's formula for Z_j² gives a second estimate, the average less the slack. It has the same
+        limit, and where R is nearly symmetric a far smaller bias. It is taken if the levels then
+        agree five times better.
+        """
+        if self.slack is None:
+            return self._limit(self.averages)
+        options, size = (self.averages, self.averages - self.slack), self.averages.mean((0, 1))
+        plain, tight = (abs(np.diff(a.mean(0), axis=0) / (size + 1e-300)).sum() for a in options)
+        return self._limit(options[bool(5 * tight < plain)])
 
     @functools.cached_property
     def _predictors(self) -> list[np.ndarray]:
-        """For each half of the path, the map from its values to what the controls explain in the
+        """For each half of the paths, the map from its values to what the controls explain in the
         other half. Coefficients fitted on the same half would hide some of the variance."""
         halves = np.split(self.controls / (self.controls.std(0) + 1e-300), 2)
         return [
@@ -109,46 +117,72 @@ class SampledLaw(StationaryLaw):
         ]
 
     def _group_means(self, values: np.ndarray) -> np.ndarray:
-        """`[batches, m]` → `[GROUPS, m]`, with control variates where they lower the variance."""
+        """`[batches, m]` → `[LANES, m]`, with control variates where they lower the variance."""
         halves = zip(self._predictors, np.split(values, 2), strict=True)
         explained = np.concatenate([predictor @ half for predictor, half in halves][::-1])
         plain, controlled = (
-            part.reshape(GROUPS, -1, values.shape[1]).mean(1)
+            part.reshape(LANES, -1, values.shape[1]).mean(1)
             for part in (values, values - explained)
         )
         return np.where(controlled.std(0) < 0.8 * plain.std(0), controlled, plain)
 
-    def _estimate(self, values: np.ndarray) -> Estimate:
-        """The limit at step zero of batch averages `[batches, LEVELS, m]`.
+    def _limit(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The limit at step zero of batch averages `[batches, LEVELS, m]`, its noise and its bias.
 
-        The error is sampling error, plus a share of the extrapolation for its uncertain order,
-        plus a share of its disagreement with the extrapolation from the two coarser steps.
+        Extrapolation removes the term in h. A term in hᵖ with p ≥ ½, as corners bring, leaves less
+        than the disagreement with the extrapolation from the two coarser steps. A share of the
+        extrapolation itself guards against terms that cancel there.
         """
-        fine, middle, coarse = np.moveaxis(values.astype(float), 1, 0)
-        best, second = self._extrapolated(fine, middle), self._extrapolated(middle, coarse)
+        fine, middle, coarse = np.moveaxis(values.astype(float, copy=False), 1, 0)
+        best, second = _extrapolated(fine, middle), _extrapolated(middle.mean(0), coarse.mean(0))
         groups = self._group_means(best)
-        bias = 0.4 * abs((best - fine).mean(0)) + 0.3 * abs((best - second).mean(0))
-        return Estimate(groups.mean(0), _STUDENT * groups.std(0, ddof=1) / GROUPS**0.5 + bias)
+        bias = abs(best.mean(0) - second) + 0.3 * abs((best - fine).mean(0))
+        return groups.mean(0), _STUDENT * groups.std(0, ddof=1) / LANES**0.5, bias
 
-    def _tail_curve(self, w: np.ndarray) -> tuple[np.ndarray, Estimate]:
-        """P(w·Z > t) on a grid that spans the samples, and is fine enough to interpolate."""
+    def _estimate(self, values: np.ndarray) -> Estimate:
+        value, noise, bias = self._limit(values)
+        return Estimate(value, noise + bias)
+
+    def _histogram(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A grid of m points from 0, and the counts of w·Z below, between and above them.
+
+        The sum that the run aimed at was counted at every stride, and others only in the samples.
+        """
+        if self.aim is not None and self.counts is not None:
+            size = w.sum() / self.aim.sum()
+            if np.allclose(w, size * self.aim, rtol=1e-9, atol=0):
+                bins, used = self.counts.shape[-1], np.flatnonzero(self.counts.any((0, 1)))[-1]
+                edges = np.arange(min(used + 2, bins))
+                counts = np.insert(self.counts[..., : len(edges)], 0, 0, axis=-1)
+                return size * edges / (bins - edges), counts
         sums, batches = self.samples @ w, len(self.samples)
         grid = np.unique([0, *np.quantile(sums[..., 0], expit(np.linspace(-12, 14, 521)))])
         grid = np.union1d(grid, np.linspace(0, grid[-1], 50))
         cells = np.arange(batches * LEVELS).reshape(batches, 1, LEVELS) * (len(grid) + 1)
         bins = (cells + np.searchsorted(grid, sums)).ravel()
         counts = np.bincount(bins, minlength=cells.size * (len(grid) + 1))
-        counts = counts.reshape(batches, LEVELS, -1)
-        found = self._estimate(1 - counts.cumsum(-1)[..., :-1] / sums.shape[1])
+        return grid, counts.reshape(batches, LEVELS, -1)
+
+    def _tail_curve(self, w: np.ndarray) -> tuple[np.ndarray, Estimate]:
+        """P(w·Z > t) on a grid that is fine enough to interpolate."""
+        grid, counts = self._histogram(w)
+        sums, count = self.samples[:, :, 0] @ w, counts[0, 0].sum()
+        found = self._estimate(1 - counts.cumsum(-1)[..., :-1] / count)
         value = np.minimum.accumulate(found.value.clip(0, 1))
 
         # Groups that never saw a rare event all agree, so count the independent samples too.
-        between = sums[..., 0].reshape(GROUPS, -1).mean(1).var() / GROUPS
-        unseen = 8 * max(between / (sums[..., 0].var() + 1e-300), LEVELS / sums.size)
+        between = sums.reshape(LANES, -1).mean(1).var() / LANES
+        unseen = 8 * max(between / (sums.var() + 1e-300), 1 / (count * len(counts)))
         # Steps displace the law, which extrapolation undoes only where t exceeds the displacement.
         fine, middle, _ = self.averages.mean(0) @ w + 1e-300
-        displaced = abs(middle - fine) / (RATIO**self.order - 1) + 1e-300
+        displaced = abs(middle - fine) / (RATIO - 1) + w @ self.limit_of_means[2] / 2 + 1e-300
         shift = w @ self.blur * (1 + grid / fine) + 2 * displaced**2 / (displaced + grid)
         blur = [abs(np.interp(grid + sign * shift, grid, value) - value) for sign in (-1, 1)]
-        error = found.error + abs(value - found.value) + unseen + np.max(blur, axis=0)
+        # A straight line between two points of the grid misses the curve's bend.
+        bend = abs(np.diff(np.diff(value, append=0), prepend=0)) / 8
+        error = found.error + abs(value - found.value) + unseen + np.max(blur, axis=0) + bend
         return grid, Estimate(value, np.minimum(error, 1))
+
+
+def _extrapolated(fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
+    return fine + (fine - coarse) / (RATIO - 1)

@@ -1,76 +1,108 @@
-"""Chooses the step and the length of the path, and runs longer ones until the error is small."""
+"""Chooses the step and the length of the paths, and runs longer ones until the error is small."""
 
+import math
 import time
 from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from stochflow.errors import InputError
+from stochflow_rbm import checks
 from stochflow_rbm.solvers.base import Solver
+from stochflow_rbm.solvers.simulation.lanes import LANES
 from stochflow_rbm.solvers.simulation.law import SampledLaw
-from stochflow_rbm.solvers.simulation.paths import STRIDE
-from stochflow_rbm.solvers.simulation.recording import BATCHES, record
+from stochflow_rbm.solvers.simulation.paths import LEVELS, STRIDE
+from stochflow_rbm.solvers.simulation.recording import SEGMENTS, Recorder, tail_controls
+from stochflow_rbm.solvers.simulation.times import Times
 
 if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
 
 MAX_DIMENSION = 300
-RELAXATIONS = 400
-"""The least length of a path, in relaxation times. The step grows if it must to allow that."""
+WARM_UP, RELAXATIONS = 16, 48
+"""In relaxation times: what each path discards, and the least that it records. The step grows if
+it must to allow that."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Simulation(Solver):
-    """Simulates the process. It takes any stable model, also with Σ singular or Σ_jj = 0."""
+    """Simulates the process. It takes any stable model, also with Σ singular or Σ_jj = 0.
+
+    The tail of `weights` · Z is counted all along the paths, and that of any other sum in a sample
+    of them. The weights default to ones.
+    """
+
+    weights: ArrayLike | None = None
 
     def share(self, rbm: "RBM") -> float:
         return 0.02
 
+    # The matrices are small: more threads would only wait for each other.
+    @threadpool_limits.wrap(limits=1, user_api="blas")
     def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> SampledLaw:
         if rbm.dimension > MAX_DIMENSION:
             raise InputError(
                 f"'simulation' takes at most {MAX_DIMENSION} coordinates, got {rbm.dimension}"
             )
-        rng = np.random.default_rng(seed)
-        record(rbm, 1.0, 1, rng, end=0)  # compiles the loop, which must not count as its speed
-        end = time.thread_time() + budget
+        w, rng = checks.weight_vector(self.weights, rbm.dimension), np.random.default_rng(seed)
         means, strides = rbm.product_means, 8
+        state, times = np.tile(means[:, None], (LEVELS, 1, LANES)), Times.of(rbm, means)
+        step = min(0.1 * times.quick.min(), times.slow / 64)
+        Recorder(rbm, step, state, w, rng).batch(1)  # compiles, which must not count as speed
+        end = time.thread_time() + budget
         while True:
-            began = time.thread_time()
-            law = _run(rbm, means, strides, rng, end)
+            began, steps = time.thread_time(), SEGMENTS * strides * STRIDE
+            step = max(step, RELAXATIONS * times.slow / steps)
+            recorder = Recorder(rbm, step, state, w / (w @ means or w.sum()), rng)
+            law = _run(recorder, strides, times, end)
+            cost = time.thread_time() - began
             if law.accuracy <= rtol:
                 return law
-            now = time.thread_time()
-            affordable = (end - now) / (now - began)
-            if affordable < 1.5:
+            # Longer runs cost less for each step, and one that is too long is cut short.
+            affordable = 1.25 * (end - time.thread_time()) / cost
+            if affordable < 2:
                 return law
-            means = law.mean().value
-            strides = round(strides * (6 if affordable > 18 else 0.9 * affordable))
+            # A run is worth its cost if it may be the last, or else as a cheap guide to the next.
+            needed = 1.5 + 1.3 * min(law.accuracy / rtol, 1e3) ** 2.5
+            growth = min(needed, affordable)
+            if growth > 60:
+                growth = min(growth / 30, 12)
+            means, state = law.mean().value, recorder.state
+            times, strides = Times.of(rbm, means), round(strides * growth)
+            step = _next_step(law, times, step, growth)
 
 
-def _run(
-    rbm: "RBM", means: np.ndarray, strides: int, rng: np.random.Generator, end: float
-) -> SampledLaw:
-    """One path. The bias grows like the step h and the noise like 1 / √(N h), so h ∝ N^(−1/3)."""
-    steps, variances, noisy = BATCHES * strides * STRIDE, np.diag(rbm.Sigma), rbm.Sigma.any(0)
-    # Each workload R⁻¹Z drains at the rate m, which sets the slowest time scale.
-    inverse, rates = np.linalg.inv(rbm.R), rbm.push_rates
-    slow = (np.diag(inverse @ rbm.Sigma @ inverse.T) / rates + abs(inverse) @ means) / rates
-    # A coordinate is quick if its noise crosses its range quickly, or its drift does.
-    size = np.where(noisy, np.maximum(means, rbm.product_means / 2), np.inf)
-    quick = 1 / (variances / size**2 + abs(rbm.mu) / (2 * size) + 1e-300)
-    slowest = slow.max() or 1.0
-    fastest = min(quick.min(), slowest)
-    step = max(
-        2.5 * fastest * (slowest / fastest / steps) ** (1 / 3), RELAXATIONS * slowest / steps
+def _run(recorder: Recorder, strides: int, times: Times, end: float) -> SampledLaw:
+    rbm, step = recorder.rbm, recorder.step
+    recorder.skip(math.ceil(WARM_UP * times.slow / (step * STRIDE)))
+    found = recorder.record(strides, end)
+    steps = len(found.averages) * strides * STRIDE
+    return SampledLaw(
+        rbm,
+        "simulation",
+        {"steps": steps, "step": float(step), "relaxation times": float(steps * step / times.slow)},
+        found.averages,
+        np.hstack([found.controls, tail_controls(found)]),
+        found.samples,
+        found.pushed,
+        times.blur(step, found.averages[:, 0].mean(0)),
+        slack=found.slack,
+        counts=found.counts,
+        aim=recorder.aim,
     )
 
-    found = record(rbm, step, strides, rng, end)
-    reach = np.maximum(found.averages[:, 0].mean(0), rbm.product_means)
-    blur = 3 * reach * np.minimum(step / np.where(noisy, quick, fastest), 1) ** 2
-    simulated = steps * len(found.averages) // BATCHES
-    evidence: dict[str, float | str] = {"steps": simulated, "step": float(step)}
-    law = SampledLaw(rbm, "simulation", evidence, *found, blur)
-    evidence |= {"order": law.order, "relaxation times": float(simulated * step / slowest)}
-    return law
+
+def _next_step(law: SampledLaw, times: Times, step: float, growth: float) -> float:
+    """The step that suits `growth` times as many steps.
+
+    The noise of the means counts half as much again, on behalf of the tail's.
+    """
+    mean, (_, noise, bias) = law.mean(), law.limit_of_means
+    ratios = np.geomspace(0.2, 2, 21)[:, None]
+    errors = bias * ratios**1.25 + 1.5 * noise / np.sqrt(growth * ratios)
+    errors += times.blur(step * ratios, mean.value)
+    size = np.where(np.diag(law.rbm.Sigma) > 0, mean.value, mean.value.max()) + 1e-300
+    return step * float(ratios[(errors / size).max(1).argmin(), 0])
