@@ -10,6 +10,7 @@ from torch import Tensor
 
 from stochflow.errors import InputError
 from stochflow.metrics.base import MetricLike, Snapshot
+from stochflow.metrics.fusing import as_recorded
 
 RESERVED = re.compile(r"time|replica|coordinate|particle|(final|target|floor|state|axis)__.*")
 
@@ -72,6 +73,7 @@ class Records:
     """`values[name][:count]` holds a metric's records, and `steps[:count]` when they were taken."""
 
     def __init__(self, metrics: Mapping[str, MetricLike], first: Snapshot, capacity: int) -> None:
+        metrics = {name: as_recorded(metric) for name, metric in metrics.items()}
         self.metrics, self.count = metrics, 0
         self.first = {name: evaluate(name, metric, first) for name, metric in metrics.items()}
         self.capacity = capacity

@@ -13,6 +13,7 @@ from stochflow.errors import InputError
 from stochflow.functionals import Functional
 from stochflow.laws import Box, Normal
 from stochflow.metrics.base import Metric, Snapshot
+from stochflow.metrics.fusing import measured
 from stochflow.numerics.characteristic import wave_sums
 
 _WAVES = 32
@@ -31,7 +32,7 @@ class Objective(Metric):
                 f"{type(snapshot.dynamics).__name__} has no functional; give one, as in "
                 "Objective(functional)"
             )
-        return functional.value(snapshot.measure)
+        return measured(functional, functional.value, snapshot.measure)
 
 
 @attrs.frozen
@@ -51,7 +52,8 @@ class FreeEnergy(Metric):
         prior, excess = model.prior_for(mu), -distances.entropy(mu)
         if prior is not None:
             excess = excess - mu.integrate(prior.log_density)
-        return (model.functional.value(mu) + model.temperature_at(snapshot.time) * excess).detach()
+        energy = measured(model.functional, model.functional.value, mu)
+        return (energy + model.temperature_at(snapshot.time) * excess).detach()
 
 
 @attrs.frozen

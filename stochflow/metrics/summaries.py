@@ -6,7 +6,9 @@ import attrs
 from torch import Tensor
 
 from stochflow.errors import InputError, whole
+from stochflow.laws import Measure
 from stochflow.metrics.base import Metric, Snapshot
+from stochflow.metrics.fusing import measured
 from stochflow.numerics.inputs import checked, function
 
 
@@ -33,7 +35,10 @@ class Expectation(Metric):
     f: Callable[[Tensor], Tensor] = checked(function)
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
-        return snapshot.measure.integrate(self.f)
+        return measured(self, self._of, snapshot.measure)
+
+    def _of(self, mu: Measure) -> Tensor:
+        return mu.integrate(self.f)
 
 
 @attrs.frozen

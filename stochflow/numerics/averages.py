@@ -16,29 +16,25 @@ _EQUAL = {torch.float32: np.empty((0, 0), np.float32), torch.float64: np.empty((
 
 
 def average(values: Tensor, weights: Tensor, equal: bool) -> Tensor | None:
-    """`[..., N, *rest]` → `[..., *rest]`, or `None` as for `power_mean`."""
+    """Σ_i w_i x_i, as `[..., N, *rest]` → `[..., *rest]`. The weights may be known to be `equal`.
+
+    The result is `None` where torch has to do the work: for autograd, other devices and types.
+    """
     if type(values) is not Tensor or type(weights) is not Tensor or values.dtype != weights.dtype:
         return None
     axis = weights.ndim - 1
     by_product = weights.numel() <= _SHORT or (not equal and weights.dtype is torch.float64)
     if by_product and axis == 0 and values.ndim <= 2:
         return weights @ values
-    return power_mean(values, None if equal else weights, 1, axis=axis)
+    return _moment(values, None if equal else weights, axis, 1)
 
 
 def variance(points: Tensor, weights: Tensor, equal: bool) -> Tensor | None:
-    """The variance of each coordinate, or `None` as for `power_mean`."""
-    return power_mean(points, None if equal else weights, 2, central=True)
+    """The variance of each coordinate, or `None` as for `average`."""
+    return _moment(points, None if equal else weights, -2, 2)
 
 
-def power_mean(
-    values: Tensor, weights: Tensor | None, power: int, *, axis: int = -2, central: bool = False
-) -> Tensor | None:
-    """Σ_i w_i x_i^power along `axis`, for a power of 1 or 2; about the mean if `central`.
-
-    `weights` has the axes of `values` up to that one, and `None` means equal weights. The result
-    is `None` where torch has to do the work: for autograd, other devices and other types.
-    """
+def _moment(values: Tensor, weights: Tensor | None, axis: int, order: int) -> Tensor | None:
     x = _array(values, values.dtype) if type(values) is Tensor else None
     if x is None or not x.size:
         return None
@@ -50,7 +46,7 @@ def power_mean(
     x = x.reshape(-1, n, math.prod(rest))
     result = np.zeros(batch + rest, x.dtype)
     w = w if weights is None else w.reshape(-1, n)
-    _sums(0.1 * x.size, x, w, 0 if central else power - 1, power, result.reshape(len(x), -1))
+    _sums(0.1 * x.size, x, w, order, result.reshape(len(x), -1))
     return torch.from_numpy(result)
 
 
@@ -82,9 +78,10 @@ def _chunk_sum(
         for row in range(rows):
             for k in range(d):
                 c[row * d + k] = centre[k]
-        for start in range(0, done * d, 4 * width):
-            p, q = flat[start:], flat[start + width :]
-            r, s = flat[start + 2 * width :], flat[start + 3 * width :]
+        quarter = done * d // 4  # four far-apart streams suit the memory better than four bursts
+        for start in range(0, quarter, width):
+            p, q = flat[start:], flat[start + quarter :]
+            r, s = flat[start + 2 * quarter :], flat[start + 3 * quarter :]
             if square:
                 for j in range(width):
                     e, f, g, h = p[j] - c[j], q[j] - c[j], r[j] - c[j], s[j] - c[j]
@@ -106,14 +103,12 @@ def _chunk_sum(
 
 
 @Loop
-def _sums(
-    threads: int, x: np.ndarray, w: np.ndarray, begin: int, end: int, out: np.ndarray
-) -> None:
-    """Pass 0 finds the mean, and pass 1 the mean square about what `out` holds."""
+def _sums(threads: int, x: np.ndarray, w: np.ndarray, passes: int, out: np.ndarray) -> None:
+    """Pass 0 finds the mean, and pass 1 the mean square about it."""
     replicas, n, d = x.shape
     chunks = -(-n * d // _CHUNK)
     parts = np.empty((replicas, chunks, d))
-    for square in range(begin, end):
+    for square in range(passes):
         for thread in numba.prange(threads):
             first, last = share(replicas * chunks, thread, threads)
             for task in range(first, last):

@@ -112,3 +112,28 @@ def test_the_gibbs_residual_is_its_formula_with_and_without_gradients():
     for points in (x, x.clone().requires_grad_()):
         found = m.GibbsResidual()(sf.Snapshot(mu.with_points(points), 0.0, harmonic(2, 0.3)))
         assert found.item() == pytest.approx(sides.norm().item() / math.sqrt(32), rel=1e-12)
+
+
+def test_users_metrics_of_many_particles_record_what_they_would_alone():
+    class Scaled(sf.Metric):
+        scale = 1.0
+
+        def __call__(self, snapshot):
+            return snapshot.measure.integrate(self.scale * snapshot.measure.points.square().sum(-1))
+
+    calls, scaled = [], Scaled()
+    metrics = {
+        "pure": scaled,
+        "timed": lambda s: s.time * s.measure.mean(),
+        "counting": lambda s: calls.append(1) or s.measure.mean(),
+        "number": lambda s: float(s.measure.points.max()),
+        "centred": m.Expectation(lambda x: (x - x.mean(-2, keepdim=True)) ** 2),
+        "objective": m.Objective(),
+    }
+    for scaled.scale in (1.0, 3.0):
+        calls.clear()
+        result = experiment(particles=5000, dimension=2, steps=3, metrics=metrics).run()
+        assert len(calls) == 4
+        last = sf.Snapshot(result.final, 0.03, harmonic())
+        for name, metric in metrics.items():
+            assert np.allclose(result[name][-1], metric(last), rtol=1e-12, atol=0)

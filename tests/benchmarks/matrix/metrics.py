@@ -20,6 +20,7 @@ import torch
 
 import stochflow as sf
 from stochflow import metrics as m
+from stochflow.metrics.fusing import as_recorded
 from tests.benchmarks.matrix import estimators as peers
 from tests.benchmarks.matrix import runs, scripts
 from tests.benchmarks.matrix.cells import SIZES, Cell, Row
@@ -53,6 +54,7 @@ def cell(built_in, table, rivals, n, d, dtype, own=None, tolerance=None):
         return work
 
     def ours(metric, model=MODEL):
+        metric = as_recorded(metric)
         return checked(
             lambda: metric(sf.Snapshot(mu.with_points(points), 0.5, model, extras, initial))
         )
@@ -71,9 +73,25 @@ def cell(built_in, table, rivals, n, d, dtype, own=None, tolerance=None):
     return Cell(sides, {name: lambda f=f: checked(f(x)) for name, f in rivals.items()})
 
 
-def written(f):
-    """A user's metric, written from its formula."""
-    return type("Own", (sf.Metric,), {"__call__": lambda _, snapshot: f(snapshot.measure)})()
+class Energy(sf.Metric):
+    def __call__(self, snapshot):
+        return snapshot.measure.integrate(0.5 * snapshot.measure.points.square().sum(-1))
+
+
+class Centre(sf.Metric):
+    def __call__(self, snapshot):
+        return snapshot.measure.integrate(snapshot.measure.points)
+
+
+class Spread(sf.Metric):
+    def __call__(self, snapshot):
+        mu = snapshot.measure
+        return mu.integrate((mu.points - mu.mean()[..., None, :]).square())
+
+
+class Depth(sf.Metric):
+    def __call__(self, snapshot):
+        return snapshot.measure.integrate(wells)
 
 
 def in_both(f, numpy):
@@ -94,19 +112,17 @@ def objective(*size):
     rivals = {"NumPy": peers.half_square}
     if size[0] > 100:
         rivals["JAX"] = partial(peers.jitted, lambda x: 0.5 * (x * x).sum() / len(x))
-    own = written(lambda mu: mu.integrate(0.5 * mu.points.square().sum(-1)))
-    return cell(m.Objective(), "objective", rivals, *size, own)
+    return cell(m.Objective(), "objective", rivals, *size, Energy())
 
 
 def mean(*size):
     rivals = {"NumPy": peers.mean, "JAX": partial(peers.jitted, lambda x: x.mean(0))}
-    return cell(m.Mean(), "mean", rivals, *size, written(lambda mu: mu.integrate(mu.points)))
+    return cell(m.Mean(), "mean", rivals, *size, Centre())
 
 
 def variance(*size):
     rivals = {"NumPy": peers.variance, "JAX": partial(peers.jitted, lambda x: x.var(0))}
-    own = written(lambda mu: mu.integrate((mu.points - mu.mean()[..., None, :]).square()))
-    return cell(m.Variance(), "variance", rivals, *size, own)
+    return cell(m.Variance(), "variance", rivals, *size, Spread())
 
 
 def wells(x):
@@ -123,8 +139,7 @@ runs.offer("metric", "wells", f"{__name__}:Wells")
 
 def expectation(n, *size):
     rivals = in_both(lambda _, x: wells(x).mean(), n < 10**6)
-    own = written(lambda mu: mu.integrate(wells))
-    return cell(m.Expectation(wells), "wells", rivals, n, *size, own)
+    return cell(m.Expectation(wells), "wells", rivals, n, *size, Depth())
 
 
 def entropies(n, d, finish):
