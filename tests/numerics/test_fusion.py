@@ -38,6 +38,9 @@ POTENTIALS = {
         + x.clamp(min=-1, max=0.3) * x
         + torch.maximum(x, B) * torch.minimum(x, -x)
     ).sum(-1),
+    "flattened": lambda x: (
+        (x[..., None] * torch.full_like(x, 2)[..., None, :] - A).flatten(-2).cos().sum(-1)
+    ),
     "stacks": lambda x: (
         torch.cat([torch.stack(x.unbind(-1)[::-1], -1), x.sum(-1).unsqueeze(-1)], dim=-1)
         .sin()

@@ -19,7 +19,7 @@ from stochflow.numerics.fusion.scalars import (
     root,
 )
 
-_MAX_PRODUCTS = 160  # beyond this, torch's own loops are faster
+_MAX_PRODUCTS = 512  # beyond this, torch's own loops are faster
 
 
 def _arithmetic(f: Callable[..., Node]) -> Callable[..., Array]:
@@ -130,6 +130,14 @@ def _chunk(a: Array, chunks: int, dim: int = 0) -> tuple[Array, ...]:
     return tuple(_index(a, (*before, slice(k, k + size))) for k in range(0, length, size))
 
 
+def _flatten(a: Array, start_dim: int = 0, end_dim: int = -1) -> Array:
+    first, last = start_dim % len(a.tags), end_dim % len(a.tags) + 1
+    if any(a.tags[first:last]) or first >= last:
+        raise Unsupported
+    cells = a.cells.reshape(*a.cells.shape[:first], -1, *a.cells.shape[last:])
+    return array(cells, (*a.tags[:first], None, *a.tags[last:]), a.mask)
+
+
 def _spread(a: Array, tags: tuple[str, ...], shape: tuple[int, ...]) -> Array:
     """`a`, broadcast to the tagged axes and then `shape`."""
     frame = array(np.empty((1,) * len(tags) + shape, object), tags + (None,) * len(shape))
@@ -164,6 +172,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "index": _index,
     "unsqueeze": _unsqueeze,
     "squeeze": _squeeze,
+    "flatten": _flatten,
     "cat": _cat,
     "stack": _stack,
     "matmul": _matmul,

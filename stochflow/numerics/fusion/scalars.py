@@ -90,6 +90,7 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "detach": _instruction(STOP),
     "zeros_like": lambda a: a.graph.leaf(m.CONSTANT, 0.0),
     "ones_like": lambda a: a.graph.leaf(m.CONSTANT, 1.0),
+    "full_like": lambda a, fill_value: fill_value,
     "mul": operator.mul,
     "div": operator.truediv,
     "neg": operator.neg,
