@@ -196,6 +196,9 @@ class Polynomial(FeatureKernel):
             features = outer(features, first)
         return features
 
+    def _suits_machine(self, x: Tensor) -> bool:
+        return self.rank(x) <= 16 or super()._suits_machine(x)
+
     def _compiled_sum(
         self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
     ) -> np.ndarray | None:

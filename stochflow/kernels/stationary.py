@@ -22,6 +22,7 @@ from stochflow.numerics.gridding import MAX_CELLS, ORDER, Lattice, bounds, fft_s
 GRID_TOLERANCE = 2e-9
 _MARGIN = 56  # cells over which the splines' inverse filter forgets the edge of the samples
 _MAX_IMAGES = 5000
+_LEVELS, _STENCIL = np.arange(5, 24), np.arange(ORDER + 1) - ORDER // 2
 
 
 class StationaryKernel(Kernel):
@@ -64,7 +65,7 @@ class StationaryKernel(Kernel):
         )
 
     def _pair_nanoseconds(self, dimension: int) -> float:
-        return 3.0 + 2 * dimension
+        return 2.0 + dimension
 
     def _of_pair(self, pair: Any) -> Tensor:
         return self.profile(pair.difference)
@@ -85,7 +86,7 @@ class StationaryKernel(Kernel):
         sums = []
         for sources, weights, targets in zip(y, w, x, strict=True):
             box = bounds(sources, targets)
-            for lattice in _lattices(box[1] - box[0], space.period):
+            for lattice in self._lattices(box[1] - box[0], space.period):
                 if math.prod(lattice.shape) > MAX_CELLS or lattice.nanoseconds(n + m) > budget:
                     return None
                 if (transfer := self._transfer(lattice)) is not None:
@@ -100,10 +101,7 @@ class StationaryKernel(Kernel):
     @torch.no_grad()
     def _transfer(self, lattice: Lattice) -> Tensor | None:
         """The profile's spectrum, if the lattice is fine enough."""
-        try:
-            samples = self.profile(torch.from_numpy(lattice.offsets())).numpy()
-        except RuntimeError:  # a profile that works only in float32
-            return None
+        samples = self.profile(torch.from_numpy(lattice.offsets())).numpy()
         # The samples are part of the key, since a user's kernel may change between calls.
         known, key = vars(self).setdefault("_transfers", {}), (lattice, hash(samples.tobytes()))
         if key not in known:
@@ -137,18 +135,26 @@ class StationaryKernel(Kernel):
                 return False
         return True
 
-
-def _lattices(extent: np.ndarray, period: float | None) -> Iterator[Lattice]:
-    """Finer and finer lattices for points that span `extent`."""
-    if not np.isfinite(extent).all():
-        return
-    coarsest = period or 2.0 ** math.ceil(math.log2(extent.max() or 1))
-    for level in range(5, 24):
-        h = coarsest / 2**level
-        cells = [
-            2**level if period else fft_size(2 * (e / h + _MARGIN + ORDER + 2)) for e in extent
-        ]
-        yield Lattice(tuple(cells), (h,) * len(extent), period is not None)
+    def _lattices(self, extent: np.ndarray, period: float | None) -> Iterator[Lattice]:
+        """Finer and finer lattices for points that span `extent`, if they may be fine enough."""
+        if not np.isfinite(extent).all():
+            return
+        spacings = (period or 2.0 ** math.ceil(math.log2(extent.max() or 1))) / 2.0**_LEVELS
+        nodes = spacings[:, None, None] * _STENCIL[:, None] * np.ones(len(extent))
+        try:
+            with torch.no_grad():
+                samples = self.profile(torch.from_numpy(nodes)).numpy()
+        except RuntimeError:  # a profile that works only in float32
+            return
+        # At a kink, a difference of high order stays as large as one of the first.
+        with np.errstate(invalid="ignore"):
+            steepest = (np.ptp(samples, 1) / spacings).max()
+            smooth = abs(np.diff(samples, ORDER)[:, 0]) <= 0.01 * steepest * spacings
+        for level, h in zip(_LEVELS[smooth].tolist(), spacings[smooth].tolist(), strict=True):
+            cells = [
+                2**level if period else fft_size(2 * (e / h + _MARGIN + ORDER + 2)) for e in extent
+            ]
+            yield Lattice(tuple(cells), (h,) * len(extent), period is not None)
 
 
 @attrs.frozen(eq=False)

@@ -47,7 +47,7 @@ class Stein(Kernel):
             if not (near - centre).abs() <= 0.5 * (far - centre).abs() + 1e-4 * far.abs():
                 raise InputError(
                     f"a Stein discrepancy needs the second derivative of {self.kernel!r} at zero, "
-                    "which autograd cannot find; write it without a root or norm, or use Matern()"
+                    "which autograd cannot find; avoid sqrt, norm and abs in it, or use Matern()"
                 )
         return self
 

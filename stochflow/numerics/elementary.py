@@ -131,7 +131,7 @@ _DOUBLING, _DOUBLING32 = tuple(_doubling(10).tolist()), tuple(_doubling(6).astyp
 
 @inline
 def _decay_parts(x: float) -> tuple[float, float]:
-    """A power of two p, and q, with exp(−x) = p (1 + q), for 0 ≤ x ≤ 600."""
+    """A power of two p, and q, with exp(−x) = p (1 + q), while p is a normal number."""
     rounded = x * (-1 / _LOG2) + (1.5 * 2**52 + 1023)  # the last bits are now the exponent
     rest = x * (-1 / _LOG2) - (rounded - (1.5 * 2**52 + 1023))
     power = np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
@@ -157,6 +157,19 @@ def _decay(x: float) -> float:
 def _decay32(x: np.float32) -> np.float32:
     power, rest = _decay_parts32(x)
     return np.float32(0) if x > np.float32(64) else power + power * rest
+
+
+@inline
+def _grow(x: float) -> float:
+    power, rest = _decay_parts(-x)
+    return 0.0 if x < -708 else math.inf if x > 709.4 else power + power * rest
+
+
+@inline
+def _grow32(x: np.float32) -> np.float32:
+    power, rest = _decay_parts32(-x)
+    value = np.float32(math.inf) if x > np.float32(88.3) else power + power * rest
+    return np.float32(0) if x < np.float32(-87) else value
 
 
 @inline
@@ -202,6 +215,7 @@ def _by_precision(double: Any, single: Any) -> Any:
 own_decay = _by_precision(_decay, _decay32)
 """exp(−x) for x ≥ 0, with the error of a rounded x. It is 0 well before the subnormals."""
 
+own_exp = _by_precision(_grow, _grow32)
 own_log = _by_precision(log, log32)
 own_tanh = _by_precision(_tanh, _tanh32)
 own_circle = _by_precision(unit_circle, unit_circle32)

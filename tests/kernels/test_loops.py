@@ -12,7 +12,7 @@ from stochflow import kernels as k
 from stochflow.kernels import base, features
 from stochflow.kernels.stein import Stein
 from stochflow.kernels.tiles import tiled_sum
-from stochflow.numerics import compiled, elementary
+from stochflow.numerics import compiled, descent, elementary, pairwise
 from tests.support import close, cloud
 
 precisions = pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
@@ -57,6 +57,14 @@ def no_torch_sums(monkeypatch):
     monkeypatch.setattr(features, "feature_sum", None)
 
 
+def three_threads(monkeypatch):
+    """Splits every loop three ways, and runs the parts in turn."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(compiled.Loop, "__call__", lambda self, _, *a: self._serial(3, *a))
+    for module in (descent, pairwise):
+        monkeypatch.setattr(module, "PARALLEL_NANOSECONDS", 0)
+
+
 def signed(seed, n, d, batch=()):
     """Weights of both signs, and a few points that coincide."""
     mu = cloud(seed, n, d, batch=batch, weighted=True)
@@ -92,8 +100,7 @@ def test_three_threads_give_the_sum_of_one(name, n, m, d, batch, monkeypatch):
     kernel, mu = KERNELS[name](d), signed(0, n, d, batch)
     x = mu.points[..., :m, :] if m <= n else cloud(1, m, d).points
     alone = kernel.convolve_gradient(mu, x)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(compiled.Loop, "__call__", lambda self, _, *a: self._serial(3, *a))
+    three_threads(monkeypatch)
     close(kernel.convolve_gradient(mu, x), alone, 1e-12)
 
 
@@ -132,30 +139,36 @@ def test_the_quick_elementary_functions_are_good_to_rounding(real):
         for i in range(len(x)):
             out[0, i], out[1, i] = elementary.own_decay(abs(x[i])), elementary.own_tanh(x[i])
             out[2, i], out[3, i] = elementary.own_circle(x[i])
+            out[4, i] = elementary.own_exp(x[i])
 
     x = np.r_[np.geomspace(1e-12, 60, 2000), -np.linspace(0, 30, 2000)].astype(real)
-    each(x, out := np.empty((4, len(x)), real))
+    each(x, out := np.empty((5, len(x)), real))
     x, eps = x.astype(float), np.finfo(real).eps
     assert (abs(out[0] * np.exp(abs(x)) - 1) <= eps * (4 + abs(x))).all()
+    assert (abs(out[4] / np.exp(x) - 1) <= eps * (4 + abs(x))).all()
     assert (abs(out[1] - np.tanh(x)) <= 12 * eps * abs(np.tanh(x))).all()
     assert abs(out[2] + 1j * out[3] - np.exp(2j * np.pi * (x % 1))).max() <= 8 * eps
 
 
 @precisions
-@pytest.mark.parametrize("activation", ["tanh", "sigmoid", "relu"])
-@pytest.mark.parametrize(("inputs", "classes"), [(2, 1), (19, 3)])
-def test_a_compiled_network_is_the_network_in_torch(dtype, activation, inputs, classes):
-    z, labels = cloud(0, 75, inputs).points, torch.arange(75) % max(classes, 2)
-    loss = "logistic" if classes == 1 else "cross-entropy"
-    fast, plain = (
-        sf.functionals.TwoLayerNetwork(z, labels, f, loss)
-        for f in (activation, lambda t: getattr(torch, activation)(t) * (t == t).all())
-    )
-    mu = cloud(1, 131, fast.dimension, batch=(2,), weighted=True).like(z.to(dtype))
-    exact = mu.like(z)
-    close(fast.value(mu), plain.value(exact), TOLERANCE[dtype])
-    close(fast.gradient(mu), plain.gradient(exact), TOLERANCE[dtype])
-    close(fast.predict(mu, z[:9]), plain.predict(exact, z[:9]), TOLERANCE[dtype])
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid", "relu", "softplus"])
+@pytest.mark.parametrize(
+    ("inputs", "loss"), [(2, "logistic"), (9, "squared"), (19, "cross-entropy")]
+)
+def test_a_compiled_network_is_the_network_in_torch(dtype, activation, inputs, loss, monkeypatch):
+    z, labels = cloud(0, 75, inputs).points, torch.arange(75) % (2 if loss == "logistic" else 3)
+    network = sf.functionals.TwoLayerNetwork(z, labels, activation, loss)
+    mu = cloud(1, 131, network.dimension, batch=(2,), weighted=True).like(z.to(dtype))
+
+    def results(mu):
+        return network.value(mu), network.gradient(mu), network.predict(mu, z[:9])
+
+    expected = results(mu.like(z).with_points(mu.points.double().clone().requires_grad_()))
+    monkeypatch.setattr(type(network), "_blocks", None)
+    for _ in range(2):
+        for found, exact in zip(results(mu), expected, strict=True):
+            close(found, exact.detach(), TOLERANCE[dtype])
+        three_threads(monkeypatch)
 
 
 def test_a_witness_follows_weights_and_targets_that_change_in_place():
