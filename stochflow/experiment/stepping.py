@@ -4,6 +4,7 @@ import functools
 import weakref
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,6 +33,7 @@ class Stepper:
         self._span, self._trusted = _LONGEST, weakref.WeakKeyDictionary[Any, bool]()
         self._last: tuple[State | None, Any] = None, None
         e, mu = experiment, start.measure
+        self._scratch = functools.lru_cache(1)(np.empty)  # fresh memory is slow to touch
         self._proof = Proof(e.dynamics, e.integrator)
         self.fused = (
             e.device.type == "cpu"
@@ -122,7 +124,7 @@ class Stepper:
     def _execute(self, plan: Plan, state: State, noise: Noise, first: int, last: int) -> State:
         known, memory = self._last
         memory = memory if state is known else self._layout.pack(self._tensors(state))
-        memory = execute(plan, memory, noise, first, last)
+        memory = execute(plan, memory, noise, range(first, last), self._scratch)
         state = self._state(self._layout.unpack(*memory), self._start.measure.weights)
         self._last = state, memory
         return state

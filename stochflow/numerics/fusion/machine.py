@@ -158,15 +158,16 @@ def _work(
                     _arithmetic(op, r, np.uint64(t), x, y, z, np.uint64(n))
                 elif op <= STORE:
                     at = a * replicas * size + (replica * size + start) * b + c
+                    ahead = at - c + (max(b, 4) + c) * n  # this column's share of a later tile
                     if op == POINT and step == 0:
-                        prefetch(source, at - c + (b + c) * n, n)  # its share of the next tile
+                        prefetch(source, ahead, n)
                         _copy(r, t, 1, source, at, b, count)
                         _fill(r, t + count, source[at], n - count)
                     elif op == POINT:
                         prefetch(between, home + (columns + a + c) * n, n * keep * (tiles > 16))
                         _copy(r, t, 1, between, home + (a + c) * n, 1, n)
                     elif step == all_steps - 1:
-                        prefetch(sink, at - c + (b + c) * n, n)
+                        prefetch(sink, ahead, n)
                         _copy(sink, at, b, r, t, 1, count)
                     else:
                         _copy(between, home + (a + c) * n, 1, r, t, 1, n)

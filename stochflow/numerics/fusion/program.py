@@ -1,7 +1,7 @@
 """Expressions, made ready to run on the machine."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -64,11 +64,12 @@ class Program:
         shared: np.ndarray = np.empty((0, 0)),  # noqa: B008
         steps: int = 1,
         keys: tuple[int, ...] = (0, 0, 0, 0),
+        scratch: Callable[[int, np.dtype], np.ndarray] = np.empty,
     ) -> np.ndarray:
         """The arrays, flat and end to end as in `source`, after some steps.
 
         `shared`, with a row for each replica, is updated in place. `keys` is the two words of the
-        seed, the first step and the first replica.
+        seed, the first step and the first replica. `scratch` provides the memory between steps.
         """
         assembly, (lanes, streams) = self._assembly, self._layouts[source.itemsize]
         replicas, tiles = len(source) // (self._size * assembly.reads), -(-self._size // lanes)
@@ -83,7 +84,7 @@ class Program:
             streams,
             numbers,
             source,
-            np.empty(room if steps > 1 else 0, source.dtype),
+            scratch(room, source.dtype) if steps > 1 else sink,
             sink,
             shared,
             np.empty((replicas, tiles, self.sums)),

@@ -147,11 +147,12 @@ def record(
 
 
 def execute(
-    plan: Plan, memory: tuple[np.ndarray, np.ndarray], noise: Noise, first: int, last: int
+    plan: Plan, memory: tuple[np.ndarray, np.ndarray], noise: Noise, steps: range, scratch: Callable
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The packed state at step `last`, from the one at step `first`."""
+    """The packed state after these steps."""
+    first, last = steps.start, steps.stop
     numbers, shared = plan.numbers, memory[1].copy()
     if len(numbers) > 1:
         numbers = numbers[first - plan.steps.start : last - plan.steps.start]
     keys = (*philox.key_words(noise.seed), first, noise.replicas.start)
-    return plan.program(memory[0], numbers, shared, last - first, keys), shared
+    return plan.program(memory[0], numbers, shared, len(steps), keys, scratch), shared

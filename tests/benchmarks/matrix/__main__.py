@@ -50,7 +50,7 @@ def main():
             print(table.line(rows[-1]), f"[{time.perf_counter() - began:.1f} s]", file=sys.stderr)
             if options.save:
                 table.update(options.save, rows[-1])
-    print(table.summary(rows))
+    print(table.summary(rows, "family"))
 
 
 main()

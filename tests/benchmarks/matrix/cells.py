@@ -2,7 +2,8 @@
 
 A side is a function with no arguments. It sets its work up, and returns `work(count)`, which does
 that work `count` times. Only one side is alive at a time, since the largest need gigabytes.
-A `work` that does only a part of the job has the factor for the whole in `work.scale`.
+A `work` that does only a part of the job has the factor for the whole in `work.scale`. One
+that should not be timed below some count has that in `work.least`.
 """
 
 import gc
@@ -59,6 +60,7 @@ def _best(work):
         return time.perf_counter() - began
 
     sample()
+    count = getattr(work, "least", 1)
     while (taken := sample()) < _SAMPLE:
         count = int(count * min(30, 1.5 * _SAMPLE / taken)) + 1
     samples.append(taken)

@@ -60,19 +60,21 @@ def offer(kind, name, target):
 
 
 def stepping(experiment):
-    """The `work` that takes steps as the run loop does, always from the initial points."""
+    """The `work` that takes steps as the run loop does, with its checks of stability."""
     with torch.no_grad():
         run = Run(experiment, 0, None)
-    first = 0
+    (first, state), fused = run.position, run.stepper.fused
 
     @torch.no_grad()
     def work(count):
-        nonlocal first
-        state, last = run.position[1], first + count
-        while first < last:  # going on from the last call, so that no noise is used twice
+        # The cost of a kernel's sum depends on the cloud's width, so that starts afresh.
+        nonlocal first, state
+        state, last = state if fused else run.position[1], first + count
+        while first < last:
             end = min(last, (first // PROBED + 1) * PROBED)
             state, first = run.advance(state, first, end), end
             if first % PROBED == 0:
                 run.guard.probe(state, first, experiment.time(first))
 
+    work.least = 4 if fused else 1  # the loop asks the machine for 8 steps or more
     return work

@@ -1,5 +1,7 @@
 """A researcher's own loops, as sides of a cell."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,8 @@ import numpy as np
 from tests.benchmarks.matrix.runs import DT
 
 jax.config.update("jax_enable_x64", True)
+
+BLOCK = 100_000
 
 
 def jax_loop(step, start):
@@ -18,20 +22,30 @@ def jax_loop(step, start):
     def transposed(state):
         return jax.tree.map(jnp.transpose, state)
 
-    @jax.jit
+    @functools.partial(jax.jit, donate_argnums=0)
     def run(state, count):
         def body(k, state):
             return transposed(step(transposed(state), jax.random.fold_in(jax.random.key(0), k)))
 
         return jax.lax.fori_loop(0, count, body, state)
 
-    start = transposed(start)
-    return lambda count: jax.block_until_ready(run(start, count))
+    state = jax.tree.map(lambda x: jnp.array(x).T, start)
+
+    def work(count):
+        nonlocal state
+        state = jax.block_until_ready(run(state, count))
+
+    work.least = 2 if len(jax.tree.leaves(start)[0]) >= 10**6 else 1  # each call maps its buffers
+    return work
 
 
 def normal(key, x):
-    """Noise in the layout that `jax_loop` gives to x."""
-    return jax.random.normal(key, x.shape[::-1], x.dtype).T
+    """Noise in the layout that `jax_loop` gives to x. Much of it is drawn in blocks, in cache."""
+    if x.size <= BLOCK or x.size % BLOCK:
+        return jax.random.normal(key, x.shape[::-1], x.dtype).T
+    keys = jax.random.split(key, x.size // BLOCK)
+    blocks = jax.lax.map(lambda key: jax.random.normal(key, (BLOCK,), x.dtype), keys)
+    return blocks.reshape(x.shape[::-1]).T
 
 
 def jax_euler(drift, x0, sigma=1.0):

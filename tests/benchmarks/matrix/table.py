@@ -1,8 +1,12 @@
-"""The matrix's timings as rows of a CSV file, and what they add up to."""
+"""The matrix's timings as rows of a CSV file, and what they add up to.
 
+`python -m tests.benchmarks.matrix.table FILE` sums up a saved file, and lists the cells that lose.
+"""
+
+import collections
 import csv
-import itertools
 import statistics
+import sys
 from pathlib import Path
 
 from tests.benchmarks.matrix.cells import INTERFACES
@@ -51,11 +55,38 @@ def line(row):
     return f"{' '.join(row[column] for column in PLACE[1:])}: {', '.join(ours + peer)}"
 
 
-def summary(rows):
-    """The ratios of each family."""
-    lines = ["| Family | Cells | Geometric mean | Below 1× | Lowest |", "| --- " * 5 + "|"]
-    for family, group in itertools.groupby(rows, lambda r: r["family"]):
+def _grouped(rows, *columns):
+    groups = collections.defaultdict(list)
+    for r in rows:
+        groups[tuple(r[column] for column in columns)].append(r)
+    return groups.items()
+
+
+def _mean(rows, interfaces=INTERFACES):
+    found = [ratio for r in rows for name, ratio in ratios(r).items() if name in interfaces]
+    return f"{float(f'{statistics.geometric_mean(found):.2g}'):g}×" if found else ""
+
+
+def summary(rows, *columns):
+    """The geometric means of the ratios, for each value of the `columns`."""
+    header = [*map(str.capitalize, (*columns, "all", *INTERFACES)), "Cells", "Below 1×", "Lowest"]
+    lines = [header, ["---"] * len(header)]
+    for names, group in _grouped(rows, *columns):
         if found := [ratio for r in group for ratio in ratios(r).values()]:
-            mean, lost = statistics.geometric_mean(found), sum(ratio < 1 for ratio in found)
-            lines.append(f"| {family} | {len(found)} | {mean:.1f}× | {lost} | {min(found):.2g}× |")
-    return "\n".join(lines)
+            means = [_mean(group), *(_mean(group, [name]) for name in INTERFACES)]
+            lost = sum(ratio < 1 for ratio in found)
+            lines.append([*names, *means, len(found), lost, f"{min(found):.2f}×"])
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def losses(rows):
+    """Every size at which some interface loses, worst first."""
+    losing = [r for r in rows if min(ratios(r).values(), default=1) < 1]
+    return "\n".join(map(line, sorted(losing, key=lambda r: min(ratios(r).values()))))
+
+
+if __name__ == "__main__":
+    saved = read(sys.argv[1])
+    print(
+        summary(saved, "family"), summary(saved, "family", "component"), losses(saved), sep="\n\n"
+    )
