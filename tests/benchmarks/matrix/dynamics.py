@@ -1,6 +1,5 @@
 """Euler's steps of each kind of dynamics, with constant, cooling and multiplicative noise."""
 
-import jax.numpy as jnp
 import numpy as np
 import torch
 
@@ -42,8 +41,8 @@ def mean_field_langevin(*size):
         interfaces(built_in, Annealed(), table, *size),
         {
             "JAX": lambda: scripts.jax_loop(step, (x0, x0.dtype.type(0))),
-            "NumPy": lambda: scripts.numpy_euler(np.negative, x0),
-        },
+        }
+        | scripts.in_numpy(np.negative, x0),
     )
 
 
@@ -76,7 +75,7 @@ def underdamped(*size):
 
 
 def well(x):
-    return x - x**3
+    return x - x * x * x
 
 
 def spread(x):
@@ -131,10 +130,13 @@ class PluginFlocking(sf.dynamics.McKeanVlasov):
 
 
 def mckean_vlasov(*size):
+    def drift(x):
+        return well(x) + x.mean(0) - x
+
     x0, built_in = cloud(*size), sf.dynamics.McKeanVlasov(flocking, 1.0)
     return Cell(
         interfaces(built_in, Flocking(), "plugin-flocking", *size),
-        {"JAX": lambda: scripts.jax_euler(lambda x: well(x) + jnp.mean(x, 0) - x, x0)},
+        {"JAX": lambda: scripts.jax_euler(drift, x0)} | scripts.in_numpy(drift, x0),
     )
 
 

@@ -32,7 +32,7 @@ def langevin(functional, own, table, drift, n, d, dtype, in_numpy=None):
             "command": lambda: runs.stepping(runs.from_file(settings, n, d, dtype)),
         },
         {"JAX": lambda: scripts.jax_euler(drift, x0)}
-        | ({"NumPy": lambda: scripts.numpy_euler(in_numpy, x0)} if in_numpy else {}),
+        | (scripts.in_numpy(in_numpy, x0) if in_numpy else {}),
     )
 
 
@@ -52,7 +52,7 @@ class Well(sf.Functional):
 
 
 def potential(*size):
-    return langevin(sf.functionals.Potential(double_well), Well(), "double-well", well, *size)
+    return langevin(sf.functionals.Potential(double_well), Well(), "double-well", well, *size, well)
 
 
 def waves(x):
@@ -81,13 +81,15 @@ def moments(*size):
 def summed(*size):
     table = {"type": "sum", "terms": ["quadratic", "double-well"]}
     built_in = sf.functionals.Quadratic() + sf.functionals.Potential(double_well)
-    return langevin(built_in, Harmonic() + Well(), table, lambda x: well(x) - x, *size)
+    return langevin(
+        built_in, Harmonic() + Well(), table, drift := lambda x: -x * x * x, *size, drift
+    )
 
 
 def scaled(*size):
     table = {"type": "scaled", "functional": "double-well", "factor": 2}
     built_in = 2 * sf.functionals.Potential(double_well)
-    return langevin(built_in, 2 * Well(), table, lambda x: 2 * well(x), *size)
+    return langevin(built_in, 2 * Well(), table, drift := lambda x: 2 * well(x), *size, drift)
 
 
 runs.offer("functional", "plugin-moments", f"{__name__}:PluginMoments")

@@ -197,6 +197,7 @@ def cell(name, model, own, step, n, d, dtype, *, arrays=1, own_model=None, libra
             "command": lambda: runs.stepping(runs.from_file(model[1], *size, integrator=name)),
         },
         {"JAX": lambda: scripts.jax_loop(step, x0 if arrays == 1 else (x0, x0))}
+        | (scripts.in_numpy(well, x0) if step is euler else {})
         | (libraries(x0) if libraries and d == 1 and n < 10**6 else {}),
     )
 

@@ -65,6 +65,12 @@ def numpy_euler(drift, x0, sigma=1.0):
     return work
 
 
+def in_numpy(drift, x0):
+    """The NumPy side where it can beat JAX: in float64, and short of gigabytes."""
+    wins = x0.dtype == np.float64 and x0.size <= 10**7
+    return {"NumPy": lambda: numpy_euler(drift, x0)} if wins else {}
+
+
 def require_close(theirs, ours, tolerance=None):
     """Equal accuracy: the sides agree to 1e-8 of the largest value, or 1e-3 in float32."""
     ours = np.asarray(ours)
