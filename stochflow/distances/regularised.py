@@ -1,6 +1,7 @@
 """The Sinkhorn divergence (Feydy et al., 2019)."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from stochflow.errors import InputError, positive
 from stochflow.laws import Measure
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.numerics.compiled import array
-from stochflow.numerics.sinkhorn import RANGE, Plan
+from stochflow.numerics.sinkhorn import RANGE, SINGLE_RANGE, Plan
 
 _ROUNDS, _SWEEPS, _TOLERANCE = 2000, 20, 1e-6
 
@@ -38,16 +39,25 @@ def sinkhorn(mu: LawLike, nu: LawLike, regularisation: float, p: float = 2) -> T
 
 def _transport(mu: Measure, nu: Measure, epsilon: float, p: float) -> Tensor | float:
     require_few_pairs(mu, nu)
-    (x, a, centre, radius), (y, b, other, reach) = _prepared(mu), _prepared(nu)
-    period = mu.space.period or 0.0
-    if mu.points.is_cpu:
-        plan: Plan | _TorchPlan = Plan(x, x if mu is nu else y, a, b, p, period)
-    else:
-        plan = _TorchPlan(mu, nu, p)
-    slopes = followed(mu) or followed(nu)
+    first, second, slopes = _cloud(mu), _cloud(nu), followed(mu) or followed(nu)
+    apart = math.dist(first.centre, second.centre)
+    usual = (first.spread + apart + second.spread) ** p
+    dearest = (first.radius + apart + second.radius) ** p
+    if mu is nu and mu.equal_weights:  # the diagonal keeps every row alive, with no cooling
+        dearest = min(dearest, SINGLE_RANGE * epsilon)
     # A symmetric dual is strongly concave, so its value errs by the square of the misplaced mass.
     tolerance = 100 * _TOLERANCE if mu is nu and not slopes else _TOLERANCE
-    value = _cool(plan, (radius + math.dist(centre, other) + reach) ** p, epsilon, tolerance)
+    # Where ε is far above the costs, even the first plan misplaces little.
+    tolerance = max(tolerance * min(1, usual / epsilon), 1e-12)
+    if mu.points.is_cpu:
+        # Rounding the plan moves each cost by ε times that rounding.
+        single = mu.points.dtype is torch.float32 and epsilon <= usual
+        single = single and dearest <= SINGLE_RANGE * epsilon
+        (x, a), (y, b) = first[:2], (first if mu is nu else second)[:2]
+        plan: Plan | _TorchPlan = Plan(x, y, a, b, p, mu.space.period or 0.0, single)
+    else:
+        plan = _TorchPlan(mu, nu, p)
+    value = _cool(plan, dearest, epsilon, tolerance)
     if not slopes:
         return value
     # At the optimum, the dual objective has the right derivatives with the potentials held fixed.
@@ -58,15 +68,22 @@ def _transport(mu: Measure, nu: Measure, epsilon: float, p: float) -> Tensor | f
     return v @ f + w @ g - epsilon * (mass - 1)
 
 
-def _prepared(mu: Measure) -> tuple[np.ndarray, np.ndarray, list[float], float]:
-    """The points, weights that sum to one in float64, and a ball that holds the points."""
+class _Cloud(NamedTuple):
+    points: np.ndarray
+    weights: np.ndarray  # They sum to one in float64.
+    centre: list[float]
+    spread: float  # The root mean square of the distances from the centre.
+    radius: float  # The greatest of them.
 
-    def prepare() -> tuple[np.ndarray, np.ndarray, list[float], float]:
+
+def _cloud(mu: Measure) -> _Cloud:
+    def measure() -> _Cloud:
         x, w = array(mu.points, mu.size, -1), array(mu.weights, -1)
-        offsets = x - (centre := w @ x)
-        return x, w / w.sum(), centre.tolist(), math.sqrt(np.vecdot(offsets, offsets).max())
+        offsets = x - (centre := (w := w / w.sum()) @ x)
+        squares = np.vecdot(offsets, offsets)
+        return _Cloud(x, w, centre.tolist(), math.sqrt(w @ squares), math.sqrt(squares.max()))
 
-    return mu.remember("ball", prepare)
+    return mu.remember("cloud", measure)
 
 
 def _weights(mu: Measure, like: Tensor) -> Tensor:
@@ -98,8 +115,6 @@ class _TorchPlan:
 def _cool(plan: Plan | _TorchPlan, dearest: float, target: float, tolerance: float) -> float:
     """Lower ε to the target, from where no entry of the plan is out of range."""
     epsilon, values = max(target, dearest / RANGE), []
-    # Where ε is far above the costs, even the first plan misplaces little.
-    tolerance = max(tolerance * min(1, dearest / target), 1e-12)
     for _ in range(_ROUNDS):
         if epsilon > target:
             plan.relax(epsilon, _SWEEPS, 1e-3)

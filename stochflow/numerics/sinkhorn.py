@@ -9,7 +9,7 @@ from stochflow.numerics.compiled import Loop, inline, reduction, serial
 from stochflow.numerics.elementary import any_log, exp
 from stochflow.numerics.multiply import squares
 
-RANGE = 300.0
+RANGE, SINGLE_RANGE = 300.0, 80.0
 """Entries of a plan are kept within exp(±RANGE), so that their products stay normal numbers."""
 
 _ROWS, _COLUMNS = 64, 256
@@ -18,17 +18,26 @@ _ROWS, _COLUMNS = 64, 256
 class Plan:
     """exp((f_i + g_j − ‖x_i − y_j‖^p) / ε), a density against the weights a ⊗ b.
 
-    If `x is y`, then f is g, and only the upper triangle is stored.
+    If `x is y`, then f is g, and only the upper triangle is stored. A `single` plan is stored in
+    float32, within exp(±SINGLE_RANGE). Its sums are in float64 all the same.
     """
 
     def __init__(
-        self, x: np.ndarray, y: np.ndarray, a: np.ndarray, b: np.ndarray, p: float, period: float
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        a: np.ndarray,
+        b: np.ndarray,
+        p: float,
+        period: float,
+        single: bool,
     ) -> None:
         n, m, self._own = len(x), len(y), x is y
         self.f = np.zeros(n)
         self.g = self.f if self._own else np.zeros(m)
         self._geometry, self._weights = (x, np.ascontiguousarray(y.T), p, period), (a, b)
-        self._entries, self._excess = np.empty(n * (n + 1) // 2 if self._own else n * m), 0.0
+        size = n * (n + 1) // 2 if self._own else n * m
+        self._entries, self._excess = np.empty(size, np.float32 if single else float), 0.0
 
     def relax(self, epsilon: float, sweeps: int, tolerance: float) -> tuple[float, float]:
         """Improve f and g. Returns the dual objective, and the mass that was last misplaced."""
@@ -38,6 +47,11 @@ class Plan:
             *plan, *self._weights, self._excess, sweeps, tolerance
         )
         return value, misplaced
+
+
+@inline
+def _range(entries: np.ndarray) -> float:
+    return RANGE if entries.itemsize == 8 else SINGLE_RANGE
 
 
 @inline
@@ -82,6 +96,7 @@ def _fill_rows(
     period: float,
 ) -> None:
     points, room, rate = x[top : top + _ROWS], np.empty(_ROWS * _COLUMNS), 1 / epsilon
+    limit = _range(entries)
     for left in range(top if own else 0, len(g), _COLUMNS):
         width = min(_COLUMNS, len(g) - left)
         tile = room[: len(points) * width].reshape(len(points), width)
@@ -91,7 +106,8 @@ def _fill_rows(
             costs, theirs, mine = tile[i - top, start - left :], g[start:], f[i]
             row = _row(entries, own, i, len(g), start)
             for j in range(len(costs)):
-                row[j] = exp(min(max((mine + theirs[j] - costs[j]) * rate, -RANGE), RANGE))
+                power = min(max((mine + theirs[j] - costs[j]) * rate, -limit), limit)
+                row[j] = exp(power)
 
 
 @Loop
@@ -183,4 +199,4 @@ def _balance(
         for i in range(len(weights)):
             value += weights[i] * potential[i]
     # Scalings this large can give weight to the entries that were held within the range.
-    return value, misplaced if high < math.exp(RANGE - 50) else math.inf, excess
+    return value, misplaced if high < math.exp(_range(entries) - 25) else math.inf, excess

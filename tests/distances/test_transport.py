@@ -161,3 +161,11 @@ def test_sinkhorn_ignores_an_empty_atom_and_a_far_origin():
     assert sinkhorn(a.points + 1e7, b.points + 1e7, 0.2) == pytest.approx(
         sinkhorn(a, b, 0.2).item(), rel=1e-7
     )
+
+
+@pytest.mark.parametrize("epsilon", [0.01, 1, 1e6])
+def test_sinkhorn_in_float32_has_its_accuracy(epsilon):
+    a, b = cloud(0, 201, 2, weighted=True), cloud(1, 77, 2, 1.5)
+    found = sinkhorn(a.like(torch.empty((), dtype=torch.float32)), b, epsilon)
+    assert found.dtype == torch.float32
+    assert found.item() == pytest.approx(sinkhorn(a, b, epsilon).item(), rel=1e-5)

@@ -5,7 +5,7 @@ at most 10,000 for the distances that sort and 1,000 for those that see pairs. L
 
 - exact transport for d > 1, which only calls POT;
 - N = 10⁶ where all pairs count, as they do for neighbours from d = 10 on;
-- `exact` for d > 1, which it refuses.
+- `exact` for d > 1, which it refuses; and `particles` and `acceptance`, which d does not affect.
 
 `particles`, `acceptance` and `exact` do no arithmetic on the particles, and have no peer. KeOps
 is not timed, since it loses to blocked JAX on kernel sums.
@@ -231,8 +231,8 @@ ROWS = {
     "mean": Row(mean),
     "variance": Row(variance),
     "expectation": Row(expectation),
-    "particles": Row(partial(cell, m.Particles(), "particles", {})),
-    "acceptance": Row(partial(cell, m.Acceptance(), "acceptance", {})),
+    "particles": Row(partial(cell, m.Particles(), "particles", {}), LINE),
+    "acceptance": Row(partial(cell, m.Acceptance(), "acceptance", {}), LINE),
     "kl": Row(kl, NEIGHBOURS),
     "wasserstein": Row(wasserstein, LINE),
     "sliced-wasserstein": Row(sliced_wasserstein),
