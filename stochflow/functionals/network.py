@@ -16,7 +16,7 @@ from stochflow.kernels.tiles import bounded, tile_size
 from stochflow.laws import Measure
 from stochflow.laws.measure import aligned
 from stochflow.numerics import activations, autodiff
-from stochflow.numerics.compiled import compilable, own_array, tensor
+from stochflow.numerics.compiled import compilable, own_array, precision, tensor
 from stochflow.numerics.descent import MAX_NEURONS, single_pass
 from stochflow.numerics.formulas import recorder
 from stochflow.numerics.inputs import as_tensor, placed
@@ -191,7 +191,7 @@ class TwoLayerNetwork(Functional):
         if isinstance(self.activation, str) and self.activation in activations.COMPILED:
             return self.activation
         f = self.activation if callable(self.activation) else ACTIVATIONS[self.activation]
-        return activations.recorded(self, f, own_array(mu.weights, mu.points, -1).dtype.type)
+        return activations.recorded(self, f, precision(mu.points))
 
     def _examples(self, x: Tensor, z: Tensor) -> np.ndarray:
         """Rows laid out as the neurons x are: room for the errors, the inputs, and a one."""

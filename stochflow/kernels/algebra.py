@@ -167,3 +167,6 @@ class _AsStationary(StationaryKernel):
         return self.kernel(difference.reshape(-1, difference.shape[-1]), origin).reshape(
             difference.shape[:-1]
         )
+
+    def _of_pair(self, pair: Any) -> Tensor:
+        return self.kernel._of_pair(pair)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from stochflow.laws import Measure
 from stochflow.laws.measure import same_dimension
-from stochflow.numerics.compiled import own_array
+from stochflow.numerics.compiled import own_array, precision
 from stochflow.numerics.inputs import Number, along
 
 
@@ -20,7 +20,8 @@ def arrays(mu: Measure, nu: Measure | None, x: Tensor) -> tuple[np.ndarray, np.n
     if nu is None:
         return y, own_array(mu.weights, x, len(y), -1), at
     # A run keeps its weights from step to step.
-    last, state = nu.remember("subtracted", list), (mu.weights._version, shape, y.dtype)
+    version = object() if mu.weights.is_inference() else mu.weights._version
+    last, state = nu.remember("subtracted", list), (version, shape, y.dtype)
     known = last[0] if last else None
     if known is None or known[0] is not mu.weights or known[1] != state:
         same_dimension(mu.dimension, nu.dimension)
@@ -33,8 +34,7 @@ def arrays(mu: Measure, nu: Measure | None, x: Tensor) -> tuple[np.ndarray, np.n
 
 def shaped(sums: np.ndarray, x: Tensor, gradient: bool) -> Tensor:
     """The result of a compiled sum at x, with the dtype and the replica axes of x."""
-    dtype = x.dtype
-    sums = np.ascontiguousarray(sums, np.float32 if dtype is torch.float32 else np.float64)
+    sums, dtype = np.ascontiguousarray(sums, precision(x)), x.dtype
     out = torch.from_numpy(sums.reshape(tuple(x.shape) if gradient else x.shape[:-1]))
     return out if out.dtype is dtype else out.to(dtype)
 

@@ -39,6 +39,7 @@ class FeatureKernel(Kernel):
             "_torch_sum",
             "_compiled_sum",
             "_suits_machine",
+            "_of_pair",
             "definite",
         )
     }

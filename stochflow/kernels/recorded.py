@@ -39,6 +39,10 @@ class OfDistance(Formula):
     def sum(self, y: np.ndarray, w: np.ndarray, x: np.ndarray, gradient: bool) -> np.ndarray:
         return radial_sum(y, w, x, self.scale, self, gradient)
 
+    def state(self) -> bytes:
+        """Equal only for equal functions."""
+        return self.numbers(_derivatives, 0, 0).tobytes() + np.asarray(self.scale).tobytes()
+
 
 def _derivatives(formula: Formula, lowest: int, highest: int) -> list[Node]:
     found = [formula.value]

@@ -14,6 +14,7 @@ from torch import Tensor
 from stochflow.errors import InputError
 from stochflow.kernels import probes
 from stochflow.kernels.base import Kernel
+from stochflow.kernels.recorded import OfDistance, recorded
 from stochflow.kernels.tiles import tiled_sum
 from stochflow.laws import Measure, Space
 from stochflow.laws.measure import as_points
@@ -65,7 +66,7 @@ class StationaryKernel(Kernel):
         )
 
     def _pair_nanoseconds(self, dimension: int) -> float:
-        return 2.0 + dimension
+        return 1.5 + 0.5 * dimension
 
     def _of_pair(self, pair: Any) -> Tensor:
         return self.profile(pair.difference)
@@ -83,13 +84,13 @@ class StationaryKernel(Kernel):
         budget = n * m * self._pair_nanoseconds(d) / 4
         if d > 2 or budget < 3e5:
             return None
-        sums = []
+        formula, sums = recorded(self, OfDistance, x), []
         for sources, weights, targets in zip(y, w, x, strict=True):
             box = bounds(sources, targets)
             for lattice in self._lattices(box[1] - box[0], space.period):
                 if math.prod(lattice.shape) > MAX_CELLS or lattice.nanoseconds(n + m) > budget:
                     return None
-                if (transfer := self._transfer(lattice)) is not None:
+                if (transfer := self._transfer(lattice, formula)) is not None:
                     sums.append(
                         grid_sum(sources, weights, targets, box, lattice, transfer, gradient)
                     )
@@ -99,14 +100,19 @@ class StationaryKernel(Kernel):
         return sums[0] if len(sums) == 1 else np.stack(sums)
 
     @torch.no_grad()
-    def _transfer(self, lattice: Lattice) -> Tensor | None:
+    def _transfer(self, lattice: Lattice, formula: OfDistance | None) -> Tensor | None:
         """The profile's spectrum, if the lattice is fine enough."""
-        samples = self.profile(torch.from_numpy(lattice.offsets())).numpy()
-        # The samples are part of the key, since a user's kernel may change between calls.
-        known, key = vars(self).setdefault("_transfers", {}), (lattice, hash(samples.tobytes()))
+
+        def sampled() -> np.ndarray:
+            return self.profile(torch.from_numpy(lattice.offsets())).numpy()
+
+        # The formula or the samples are in the key, since a user's kernel may change between calls.
+        state = formula.state() if formula else hash(sampled().tobytes())
+        known, key = vars(self).setdefault("_transfers", {}), (lattice, state)
         if key not in known:
             if len(known) > 32:
                 known.clear()
+            samples = sampled()
             transfer = lattice.transfer(samples) if np.isfinite(samples).all() else None
             known[key] = (
                 transfer if transfer is not None and self._reproduces(lattice, transfer) else None

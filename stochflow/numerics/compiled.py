@@ -79,10 +79,15 @@ def array(x: Tensor, *shape: int) -> np.ndarray:
     return np.ascontiguousarray(x.numpy(force=True), np.float64).reshape(shape)
 
 
+def precision(like: Tensor) -> type:
+    """The type in which loops that have both precisions work on `like`."""
+    return np.float32 if like.dtype is torch.float32 else np.float64
+
+
 def own_array(x: Tensor, like: Tensor, *shape: int) -> np.ndarray:
-    """`array`, but in float32 if `like` is."""
-    real = np.float32 if like.dtype is torch.float32 else np.float64
-    return np.ascontiguousarray((x.detach() if x.requires_grad else x).numpy(), real).reshape(shape)
+    """`array`, but in the `precision` of `like`."""
+    values = (x.detach() if x.requires_grad else x).numpy()
+    return np.ascontiguousarray(values, precision(like)).reshape(shape)
 
 
 def doubles(*arrays: np.ndarray) -> list[np.ndarray]:

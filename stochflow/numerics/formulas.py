@@ -18,7 +18,7 @@ from stochflow.numerics.fusion.purity import Proof
 from stochflow.numerics.fusion.recording import Tape
 from stochflow.numerics.pairwise import STRIDE, aligned, transform
 
-_LANES, _MAX_NODES = 512, 50_000
+_REGISTER_BYTES, _MAX_NODES = 4096, 50_000
 
 
 class Formula:
@@ -65,13 +65,14 @@ def interpret(real: Any, source: int, target: int, guarded: bool) -> Callable:
 
     If it is `guarded`, a result that is not finite counts as 0 where matrix 0 is 0.
     """
-    stride = _LANES + 16
+    lanes = _REGISTER_BYTES // real().itemsize
+    stride = lanes + 16
 
     def apply(m: Any, entries: int, numbers: Any) -> None:
         body, end = int(numbers[2]), int(numbers[3])
         r = aligned(int(numbers[4]) * stride, numba.carray(m, 1))
-        for start in range(0, entries, _LANES):
-            count = min(_LANES, entries - start)
+        for start in range(0, entries, lanes):
+            count = min(lanes, entries - start)
             n = (count + 63) // 64 * 64
             for k in range(5 * body + 5 if start else 5, 5 * end + 5, 5):
                 op, t = int(numbers[k]), np.uint64(numbers[k + 1] * stride)

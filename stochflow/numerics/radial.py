@@ -40,7 +40,7 @@ def radial_sum(
     `y` is `[R, N, d]`, `w` `[R, N]` and `x` `[R, M, d]`. `scale` is a float, or an array `[d]`.
     `profile` is a `Profile`, or anything with its `stage`.
     """
-    if isinstance(scale, np.ndarray):
+    if isinstance(scale, np.ndarray) or not 1e-9 < scale < 1e9:  # whose square may overflow
         sums = radial_sum(scaled(y, y, scale), w, scaled(x, y, scale), 1.0, profile, gradient)
         return sums * scale if gradient else sums
     step, numbers = profile.stage(x.dtype.type, int(gradient), int(gradient), 0, scale * scale)

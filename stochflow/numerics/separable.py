@@ -4,6 +4,7 @@ import numba
 import numpy as np
 
 from stochflow.numerics.compiled import Loop, inline, serial, share
+from stochflow.numerics.pairwise import aligned
 
 _TILE = 64
 # A tile holds these rows for each coordinate.
@@ -54,7 +55,9 @@ def _tiles(
     last: int,
 ) -> None:
     (_, m, d, _), n = x.shape, y.shape[1]
-    work, product = np.zeros((d, _ROWS), x.dtype), np.empty(_TILE, x.dtype)
+    memory = aligned(d * _ROWS + _TILE, x)
+    memory[:] = 0
+    work, product = memory[_TILE:].reshape(d, _ROWS), memory[:_TILE]
     for task in range(first, last):
         r, tile = divmod(task, -(-m // _TILE))
         targets, sums = x[r, tile * _TILE :][:_TILE], out[r, tile * _TILE :][:_TILE]

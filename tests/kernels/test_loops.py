@@ -114,6 +114,12 @@ def test_distant_clusters_keep_their_digits(kernel, dtype):
     agrees(kernel, mu.with_points(points), points, dtype)
 
 
+@pytest.mark.parametrize("unit", [1e-25, 1e25])
+def test_single_precision_works_in_any_unit(unit):
+    mu = signed(0, 30, 3)
+    agrees(k.Laplace(unit), mu.with_points(mu.points * unit), mu.points * unit, torch.float32)
+
+
 @every_route
 @pytest.mark.parametrize("d", [1, 3])
 def test_a_nan_shows_in_the_sum(make, d):
@@ -181,6 +187,14 @@ def test_a_witness_follows_weights_and_targets_that_change_in_place():
             kernel(mu.points, mu.points) @ mu.weights - kernel(mu.points, nu.points) @ nu.weights,
         )
         changed[0] *= 2
+
+
+def test_a_witness_works_in_inference_mode():
+    kernel, nu = k.Laplace(), cloud(1, 5, 2)
+    expected = kernel.witness(cloud(0, 20, 2), nu, cloud(0, 20, 2).points)
+    with torch.inference_mode():
+        mu = cloud(0, 20, 2)
+        close(kernel.witness(mu, nu, mu.points), expected)
 
 
 def test_a_users_energy_gets_the_gradient_of_the_built_in():

@@ -26,8 +26,8 @@ def kept(xp, values):
     return jax.lax.optimization_barrier(values) if xp is jnp else values
 
 
-def radial(slope, length):
-    """For `slope(xp, r²)` = −k′(r) / r: by coordinates for d ≤ 2, else by matrix products."""
+def radial(slope, length, products=False):
+    """For `slope(xp, r²)` = −k′(r) / r. Matrix `products` serve d > 2 in any case."""
 
     def drift(xp, x, atoms):
         y, w = signed(xp, x / length, atoms / length)
@@ -40,11 +40,14 @@ def radial(slope, length):
 
         def by_products(z):
             r2 = (z * z).sum(1)[:, None] + (y * y).sum(1) - 2 * z @ y.T
-            sums = xp.where(r2 > 1e-4, slope(xp, r2), 0) @ loads
+            # Only in many dimensions is a point's own distance the only small one.
+            pull = xp.where(r2 > 1e-4, slope(xp, r2), 0) if x.shape[1] > 2 else slope(xp, abs(r2))
+            sums = pull @ loads
             return z * sums[:, -1:] - sums[:, :-1]
 
         loads = w[:, None] * xp.concatenate([y, xp.ones_like(y[:, :1])], 1)
-        return blocked(xp, by_coordinates if x.shape[1] <= 2 else by_products, y[: len(x)]) / length
+        rows = by_products if products or x.shape[1] > 2 else by_coordinates
+        return blocked(xp, rows, y[: len(x)]) / length
 
     return drift
 
@@ -120,19 +123,28 @@ def cosine_features(c, d):
 
 
 def cosine_pairs(c):
-    """For three coefficients whose series has no zero, from each point's cosines and sines."""
+    """For three coefficients whose series has no zero, a coordinate at a time. JAX only."""
+
+    def factor_and_slope(a, b, cos, sin):
+        along, across = a[:, None] * cos + b[:, None] * sin, b[:, None] * cos - a[:, None] * sin
+        return c[0] - c[2] + along * (c[1] + 2 * c[2] * along), across * (c[1] + 4 * c[2] * along)
 
     def drift(xp, x, atoms):
-        y, w = signed(xp, x, atoms)
-        cos, sin = kept(xp, (xp.cos(y), xp.sin(y)))
+        y, w = signed(jnp, x, atoms)
+        cos, sin = kept(jnp, (jnp.cos(y), jnp.sin(y)))
 
         def rows(a, b):
-            along = a[..., None] * cos.T + b[..., None] * sin.T
-            across = b[..., None] * cos.T - a[..., None] * sin.T
-            factors = c[0] - c[2] + along * (c[1] + 2 * c[2] * along)
-            whole = factors.prod(1, keepdims=True) * w
-            return (whole * across * (c[1] + 4 * c[2] * along) / factors).sum(-1)
+            def multiply(product, column):
+                return product * factor_and_slope(*column)[0], None
 
-        return blocked(xp, rows, cos[: len(x)], sin[: len(x)], rows=ROWS if len(x) <= ROWS else 2)
+            def force(column):
+                factor, slope = factor_and_slope(*column)
+                return (whole * slope / factor).sum(1)
+
+            columns = a.T, b.T, cos.T, sin.T
+            whole = jax.lax.scan(multiply, jnp.tile(w, (len(a), 1)), columns, unroll=5)[0]
+            return jax.lax.map(force, columns).T
+
+        return blocked(jnp, rows, cos[: len(x)], sin[: len(x)], rows=25)
 
     return drift

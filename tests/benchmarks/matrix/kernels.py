@@ -1,9 +1,11 @@
 """Euler's steps of the MMD flow to ten atoms, for each kernel. Length scales are √d.
 
 The subclass is the same formula as a `profile` or as `features`. "bare" is a Gaussian written as a
-`Kernel.__call__`. At N = 10⁶ only the routes that cost O(N) are timed. Also left out, because one
-step takes minutes: the subclass of "cosine" at N = 10⁴ and d = 100, and the features of
-"polynomial" at N = 10⁶ and d = 100.
+`Kernel.__call__`. At N = 10⁶ only the routes that cost O(N) are timed. These are left out to save
+time:
+
+- "cosine" at N = 10⁴ and d = 100, and the subclass of "polynomial" at N = 10⁶ and d = 100
+- the command at d = 100 for N ≥ 10⁴, since it builds the same objects as the built-in
 """
 
 import functools
@@ -45,14 +47,14 @@ def flow(ours, table, drifts, n, d, dtype):
         return runs.stepping(runs.scripted(dynamics, n, d, dtype))
 
     def peer(name, drift):
-        if name == "JAX":
+        if name.startswith("JAX"):
             return scripts.jax_euler(functools.partial(drift, jnp), x0)
         if name == "torch":
             return scripts.numpy_euler(lambda x: drift(torch, torch.from_numpy(x)).numpy(), x0)
         return scripts.numpy_euler(functools.partial(drift, np), x0)
 
     sides = {name: functools.partial(scripted, functional) for name, functional in ours.items()}
-    if table:
+    if table and (n == 100 or d < 100):
         settings = {"type": "mean-field-langevin", "sigma": 1, "functional": table}
         sides["command"] = lambda: runs.stepping(runs.from_file(settings, n, d, dtype))
     return Cell(sides, {name: functools.partial(peer, name, f) for name, f in drifts.items()})
@@ -87,6 +89,12 @@ class Bare(sf.Kernel):
         return torch.exp(-squares / (2 * self.length**2))
 
 
+def in_jax(slope, n, d, smooth):
+    """In the plane, a smooth kernel may be faster by matrix products."""
+    forms = {"JAX": False} | ({"JAX by products": True} if smooth and d == 2 else {})
+    return {name: forces.radial(slope, math.sqrt(d), f) for name, f in forms.items() if n < 10**6}
+
+
 def radial(table, formula, slope, *, smooth=False, line=None):
     """`table(length)` names the kernel. A `smooth` one has a grid, and `line` is a sorting peer."""
 
@@ -95,7 +103,7 @@ def radial(table, formula, slope, *, smooth=False, line=None):
         if n == 10**6 and d > 1 + smooth:
             return None
         own = OfDistance(formula, length) if smooth or n < 10**6 else None
-        drifts = {"JAX": forces.radial(slope, length)} if n < 10**6 else {}
+        drifts = in_jax(slope, n, d, smooth)
         if line and d == 1:
             drifts = {"NumPy": line} | (drifts if n == 100 else {})
         if slope is bell and (n, d) == (10**4, 2):
@@ -129,7 +137,7 @@ def matern(r2):
 
 
 def bare(n, d, dtype):
-    drifts = {"JAX": forces.radial(bell, math.sqrt(d))}
+    drifts = in_jax(bell, n, d, True)
     return mmd(None, Bare(math.sqrt(d)), None, drifts, n, d, dtype) if n < 10**6 else None
 
 
@@ -188,9 +196,9 @@ class Ripples(sf.StationaryKernel):
 
 
 def cosine(n, d, dtype):
-    if n == 10**6 and d > 2:
+    if n * d >= 10**6 and d > 2:
         return None
-    own = Harmonics() if d <= 2 else Ripples() if n * d < 10**6 else None
+    own = Harmonics() if d <= 2 else Ripples()
     drift = forces.cosine_features(SERIES, d) if d <= 2 else forces.cosine_pairs(SERIES)
     table = {"type": "cosine", "coefficients": SERIES}
     return mmd(k.Cosine(SERIES), own, table, {"JAX": drift}, n, d, dtype)

@@ -3,6 +3,8 @@
 "interaction" has the Gaussian kernel and "mmd" the linear one, since the kernels have a family of
 their own. Their subclasses write only `value`. The subclass of "ksd" has a user's kernel, and that
 of the network a user's activation. A network has d inputs, and 1,000 examples, or 32 at N = 10⁶.
+To save time, "mmd" at N = 10⁶ and d = 100 is left to the linear kernel's row, and the command at
+d = 100 is timed only for N = 100.
 """
 
 import math
@@ -28,9 +30,9 @@ def interaction(n, d, dtype):
     if n == 10**6 and d > 2:
         return None
     table = kernels.gaussian(math.sqrt(d))
-    kernel, drift = kernels.build(table), forces.radial(kernels.bell, math.sqrt(d))
+    kernel, forms = kernels.build(table), kernels.in_jax(kernels.bell, n, d, True)
     ours = {"built-in": sf.functionals.Interaction(kernel), "subclass": PairEnergy(kernel)}
-    drifts = {"JAX": lambda xp, x: drift(xp, x, x[:0])} if n < 10**6 else {}
+    drifts = {name: kernels.toward(drift, np.empty((0, d))) for name, drift in forms.items()}
     return flow(ours, {"type": "interaction", "kernel": table}, drifts, n, d, dtype)
 
 
@@ -43,13 +45,22 @@ class MeanGap(sf.Functional):
 
 
 def mmd(n, d, dtype):
+    if n * d == 10**8:
+        return None
     atoms = kernels.atoms_in(d)
     ours = {
         "built-in": sf.functionals.MMD(sf.kernels.Linear(), atoms),
         "subclass": MeanGap(torch.from_numpy(atoms.mean(0).astype(dtype))),
     }
     table = {"type": "mmd", "kernel": "linear", "target": atoms}
-    return flow(ours, table, {"JAX": kernels.toward(forces.linear, atoms)}, n, d, dtype)
+    return flow(
+        ours,
+        table,
+        dict.fromkeys(("JAX", "NumPy"), kernels.toward(forces.linear, atoms)),
+        n,
+        d,
+        dtype,
+    )
 
 
 def stein_drift(xp, x):
