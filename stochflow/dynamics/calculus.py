@@ -4,6 +4,7 @@ import contextlib
 import functools
 from typing import TypeGuard, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,7 @@ from stochflow.dynamics.base import Dynamics
 from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.numerics import autodiff
-from stochflow.numerics.fusion import Symbol, symbolic_gradient
+from stochflow.numerics.fusion import Proof, Symbol, symbolic_gradient
 from stochflow.numerics.inputs import tensor_like
 from stochflow.numerics.noise import Noise
 
@@ -28,10 +29,22 @@ def scattered(mu: Measure, seed: int = 0) -> Measure:
     return mu.detach().moved(torch.where(x == 0, 0.5 * u, x * (0.75 + 0.5 * u)))
 
 
+def sampled(x: Tensor, count: int) -> Tensor:
+    """Up to `count` particles' rows, in a copy. A fixed stride could see one of several kinds."""
+    size = x.shape[-2]
+    return x.clone() if size <= count else x.index_select(-2, _picks(size, count).to(x.device))
+
+
+@functools.lru_cache(maxsize=16)
+def _picks(size: int, count: int) -> Tensor:
+    edges = np.arange(count + 1) * size // count
+    return torch.from_numpy(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+
+
 def fewer(dynamics: Dynamics, mu: Measure) -> Measure:
     """Enough of the particles to show how the diffusion depends on the state."""
-    if mu.size >= 4 * _ENOUGH and mu.equal_weights:
-        few = mu.resized(mu.points[..., :: mu.size // _ENOUGH, :].contiguous())
+    if mu.size >= 4 * _ENOUGH and mu.equal_weights and Proof(dynamics).holds:
+        few = mu.resized(sampled(mu.points, _ENOUGH))
         with contextlib.suppress(Exception):  # a coefficient for each particle fixes N
             full_diffusion(dynamics, 0.0, few)
             return few
@@ -47,7 +60,7 @@ def thinned(dynamics: Dynamics, t: float, mu: Measure) -> Measure:
         with contextlib.suppress(Exception):
             part, whole = (
                 dynamics.drift(t, few),
-                dynamics.drift(t, mu)[..., :: mu.size // _ENOUGH, :],
+                sampled(dynamics.drift(t, mu), _ENOUGH),
             )
             gap, typical = (part - whole).square().sum(-1), whole.square().sum(-1).median(-1).values
             if (gap.mean(-1) < 0.01 * typical).all():

@@ -13,7 +13,7 @@ from stochflow.functionals.base import Functional
 from stochflow.laws import Measure
 from stochflow.laws.measure import aligned
 from stochflow.numerics import autodiff
-from stochflow.numerics.fusion import fused_gradient, fused_value
+from stochflow.numerics.fusion import Proof, fused_gradient, fused_value
 from stochflow.numerics.inputs import Number, along, checked, function, parameter
 
 
@@ -42,9 +42,10 @@ class Potential(Functional):
 
     @torch.no_grad()
     def _require_pointwise(self, x: Tensor) -> None:
-        with contextlib.suppress(RuntimeError):  # a coefficient for each particle fixes N
-            self._at(x[..., :1024, :])
-            x = x[..., :1024, :]
+        if x.shape[-2] > 1024 and Proof(self).holds:
+            with contextlib.suppress(Exception):  # a coefficient for each particle fixes N
+                self._at(x[..., :1024, :])
+                x = x[..., :1024, :]
         others = torch.cat([x[..., :1, :], 1.1 * x[..., 1:, :] + 0.1], -2)
         first, again, moved = (self._at(z)[..., 0] for z in (x, x, others))
         if torch.equal(first, again) and not torch.allclose(moved, first, equal_nan=True):
@@ -85,7 +86,7 @@ class Quadratic(Functional):
         def at(z: Tensor) -> Tensor:
             return 0.5 * (z * self._pull(mu, z)).sum(-1)
 
-        return fused_value(self, mu.space, at, aligned(mu, x)[1])
+        return fused_value(self, mu.space.period, at, aligned(mu, x)[1])
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         return self._pull(mu, mu.points if x is None else aligned(mu, x)[1])

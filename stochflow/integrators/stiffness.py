@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics
+from stochflow.dynamics.calculus import sampled
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
 
@@ -29,12 +30,11 @@ def _iterates(field: Field, mu: Measure, stretch: float = 1.0) -> Iterator[tuple
     reach = stretch * torch.where(size.sum(-2, keepdim=True) > 0, reach, eps**0.5)
     # The same start for every replica, with a bias towards moving all particles together.
     image = (Noise(0, x.reshape(-1, *x.shape[-2:])[0]).normal() + 0.5).expand(x.shape)
-    some = slice(None, None, max(1, mu.size // 4096))
     for _ in range(_ITERATIONS):
         direction = image / _lengths(image).clamp(min=tiny**0.5)
         image = field(mu.with_points(torch.addcmul(x, direction, reach))) - base
         image = image.nan_to_num_(0, 0, 0).div_(reach)
-        yield direction[..., some, :].clone(), image[..., some, :].clone()
+        yield sampled(direction, 4096), sampled(image, 4096)
 
 
 def _reached(values: Tensor, share: float) -> float:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
-from stochflow.laws.spaces import Euclidean, Space
+from stochflow.laws.spaces import Box, Euclidean, Space, Torus
 from stochflow.numerics.averages import average, variance
 from stochflow.numerics.fusion import Symbol, fused_value
 from stochflow.numerics.inputs import as_tensor, of_type
@@ -197,7 +197,7 @@ def _normalised(weights: Tensor, shape: torch.Size) -> Tensor:
 
 def compiled(owner: object, f: Callable[[Measure], Tensor], mu: Measure) -> Tensor:
     """f(μ), in one compiled pass where that is possible. f depends only on μ and the `owner`."""
-    if not mu.equal_weights:
+    if not mu.equal_weights or type(mu.space) not in (Euclidean, Torus, Box):
         return f(mu)
 
     def of_points(x: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ _FEWEST = 2**13  # With fewer numbers than this, torch is as quick.
 
 def measured(owner: object, f: Callable[[Measure], Tensor], mu: Measure) -> Tensor:
     """f(μ), where f depends only on μ and the `owner`."""
-    return f(mu) if mu.points.numel() < _FEWEST else compiled(owner, f, mu)
+    return f(mu) if mu.size * mu.dimension < _FEWEST else compiled(owner, f, mu)
 
 
 def as_recorded(metric: MetricLike) -> MetricLike:

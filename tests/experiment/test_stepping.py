@@ -1,5 +1,6 @@
 """The machine's steps are those of torch, whatever the model does."""
 
+import dataclasses
 import math
 
 import pytest
@@ -136,7 +137,7 @@ def test_a_number_that_a_metric_changes_is_read_at_the_next_step():
     close(experiment.run().final.points, torch.full((37, 3), 0.05 * (1 + 2 + 3 + 4)).double(), 1e-7)
 
 
-@pytest.mark.parametrize("particles", [10, 10_000])
+@pytest.mark.parametrize("particles", [10, 20_000])
 def test_a_function_that_needs_the_time_as_a_float_gets_every_time(particles):
     dynamics = SDE(lambda t, x: math.cos(t), 0.0)
     end = build(dynamics, particles=particles).replace(initial=0.0).run().final.points
@@ -175,3 +176,62 @@ def test_a_schedule_that_overflows_is_named():
     dynamics = MeanFieldLangevin(Quadratic(), sf.schedules.Power(1e-300, -400, 1e-3))
     with pytest.raises(sf.InputError, match="sigma at t = 0.01"):
         build(dynamics).run()
+
+
+def test_an_extra_that_a_metric_resets_stays_reset():
+    def age(snapshot):
+        value = snapshot.extras["age"].clone()
+        snapshot.extras["age"].zero_()
+        return value
+
+    dynamics, options = CASES["extras"]
+    result = build(dynamics, **options, metrics={"age": age}, record_every=5).run()
+    close(result["age"].values, [0, 0.05, 0.05, 0.05, 0.05])
+
+
+@pytest.mark.parametrize("particles", [8192, 100_000])
+def test_a_stiff_kind_of_particle_is_found_among_interleaved_ones(particles):
+    rates = torch.tensor([1.0, 50, 190, 190]).repeat(particles // 4)
+    dynamics = SDE(lambda t, x: torch.stack([-x[..., 1] * x[..., 0], 0 * x[..., 1]], -1), [1, 0])
+    with pytest.raises(sf.RunError, match="too large"):
+        sf.Experiment(dynamics, torch.stack([0 * rates, rates], -1), dt=0.01, steps=20).run()
+
+
+def test_a_dynamics_with_a_memory_sees_only_the_whole_cloud():
+    sizes = set()
+    build(SDE(lambda t, x: sizes.add(x.shape) or -x, 1.0), particles=10_000).run()
+    assert sizes == {(10_000, 3)}
+
+
+def test_a_model_may_insist_on_its_size_and_bring_an_unhashable_space():
+    @dataclasses.dataclass
+    class Wall(sf.laws.Space):
+        def confine(self, x):
+            return x.abs()
+
+    def f(x):
+        assert x.shape[-2] == 20_000
+        return x.square().sum(-1)
+
+    dynamics = MeanFieldLangevin(Potential(f) + Quadratic(), 1.0, space=Wall())
+    experiment = build(dynamics, particles=20_000, metrics={"F": sf.metrics.Objective()})
+    close(experiment.run()["F"].values, experiment.run(differentiable=True)["F"].values)
+
+
+def test_an_integrator_may_widen_the_dtype():
+    factor = torch.ones(3, dtype=torch.float64)
+
+    class Widening(sf.Integrator):
+        def step(self, dynamics, state, t, dt, noise):
+            return state.moved(state.measure.points + factor * noise.increment())
+
+    experiment = build(SDE(0.0, 1.0), integrator=Widening(), dtype="float32")
+    assert experiment.run().final.points.dtype == torch.float64
+
+
+@pytest.mark.parametrize(
+    "drift",
+    [lambda t, x: -x if t < 1 else -x.atan(), lambda t, x: -(x.abs() ** (1 + t)) * x.sign()],
+)
+def test_a_model_that_would_be_recorded_anew_at_every_step_is_left_to_torch(drift):
+    assert not is_fused(build(SDE(drift, 1.0), particles=20_000))

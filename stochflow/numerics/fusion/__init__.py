@@ -18,7 +18,8 @@ a small vector machine. Anything that the stand-ins cannot do sends the function
 
 from stochflow.numerics.fusion.clock import Clock
 from stochflow.numerics.fusion.derivatives import fused_gradient, symbolic_gradient
+from stochflow.numerics.fusion.purity import Proof
 from stochflow.numerics.fusion.recording import Symbol
 from stochflow.numerics.fusion.values import fused_value
 
-__all__ = ["Clock", "Symbol", "fused_gradient", "fused_value", "symbolic_gradient"]
+__all__ = ["Clock", "Proof", "Symbol", "fused_gradient", "fused_value", "symbolic_gradient"]

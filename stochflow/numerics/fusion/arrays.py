@@ -64,6 +64,8 @@ def reduction(
     """A reduction along any axes but those of the replicas."""
 
     def reduce(a: Array, dim: Any = None, keepdim: bool = False) -> Array:
+        if dim == ():  # which torch reads as all axes
+            raise Unsupported
         cells, tags = a.cells, list(a.tags)
         axes = (
             range(cells.ndim)

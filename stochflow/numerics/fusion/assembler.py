@@ -76,7 +76,7 @@ class Assembly:
             op, args = plans[node]
             operands = [registers[arg] for arg in args] or self._operands(node)
             self._lines.append((op, registers[node], *operands, *[0] * (3 - len(operands))))
-            release(*args)
+            release(*(node.args if node.op == STOP else args))
 
         setup = len(self._lines)
         for node in nodes:

@@ -1,5 +1,6 @@
 """Derivatives on stand-ins, and users' gradients in one compiled pass."""
 
+import contextlib
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from stochflow.numerics.fusion.expressions import (
     substituted,
 )
 from stochflow.numerics.fusion.program import FEWEST_LANES, Program
+from stochflow.numerics.fusion.purity import Proof
 from stochflow.numerics.fusion.recording import Symbol, Tape, tape_for
 
 
@@ -102,9 +104,12 @@ def fused_gradient(
         return torch.from_numpy(flat.reshape(z.shape))
 
     if program not in trusted:
-        if (few := enough(x)) < x.shape[-2]:
-            fused_gradient(owner, f, x[..., :few, :], plain, summed=summed)
-        else:
+        checked = False
+        if (few := enough(x)) < x.shape[-2] and Proof(owner).holds:
+            with contextlib.suppress(Exception):  # f may insist on its own N
+                fused_gradient(owner, f, x[..., :few, :], plain, summed=summed)
+                checked = not trusted.never
+        if not checked:
             trusted.never = not matches(fused(z := generic(x)), expected := plain(z), expected)
         if trusted.never:
             return plain(x)

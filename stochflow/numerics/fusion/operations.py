@@ -62,12 +62,42 @@ def _added(cells: list[Node]) -> Node:
 
 _times = each(operator.mul)
 _sum = reduction(_added, lambda a: a.apply(m.TOTAL))
+_mean = reduction(
+    lambda cells: _added(cells) / len(cells), lambda a: a.apply(m.TOTAL) / a.graph.size
+)
 
 
 def _norm(a: Array, p: Any = 2, dim: Any = None, keepdim: bool = False) -> Array:
-    if p != 2:
+    if p not in (2, "fro"):
         raise Unsupported
     return each(root)(_sum(_times(a, a), dim, keepdim))
+
+
+def _linalg_norm(a: Array, p: Any = None, dim: Any = None, keepdim: bool = False) -> Array:
+    if p is not None and type(dim) is not int:  # the 2-norm of a matrix is a singular value
+        raise Unsupported
+    return _norm(a, 2 if p is None else p, dim, keepdim)
+
+
+def _variance(
+    a: Array, dim: Any = None, *, correction: int = 1, unbiased: bool = True, keepdim: bool = False
+) -> Array:
+    if type(dim) is not int:
+        raise Unsupported
+    count = a.cells.flat[0].graph.size if a.tags[dim] else a.cells.shape[dim]
+    gaps = each(operator.sub)(a, _mean(a, dim, True))
+    squares = _sum(_times(gaps, gaps), dim, keepdim)
+    return each(lambda total: total / (count - correction * unbiased))(squares)
+
+
+def _softmax(a: Array, dim: int) -> Array:
+    return each(lambda x, total: (x - total).apply(m.EXP))(a, reduction(log_sum_exp)(a, dim, True))
+
+
+def _reordered(f: Callable[..., np.ndarray], a: Array, dim: int) -> Array:
+    if type(dim) is not int or a.tags[dim]:
+        raise Unsupported
+    return a._replace(cells=f(a.cells, axis=dim))
 
 
 def _index(a: Array, index: Any) -> Array:
@@ -163,12 +193,16 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "pow": lambda a, exponent: each(lambda x: power(x, float(exponent)))(a),
     "clamp": _clamp,
     "sum": _sum,
-    "mean": reduction(
-        lambda cells: _added(cells) / len(cells), lambda a: a.apply(m.TOTAL) / a.graph.size
-    ),
+    "mean": _mean,
     "prod": reduction(lambda cells: functools.reduce(operator.mul, cells)),
     "logsumexp": reduction(log_sum_exp),
     "norm": _norm,
+    "linalg_norm": _linalg_norm,
+    "var": _variance,
+    "std": lambda *args, **options: each(root)(_variance(*args, **options)),
+    "softmax": _softmax,
+    "roll": lambda a, shifts, dims: _reordered(functools.partial(np.roll, shift=shifts), a, dims),
+    "flip": lambda a, dims: _reordered(np.flip, a, dims),
     "index": _index,
     "unsqueeze": _unsqueeze,
     "squeeze": _squeeze,

@@ -50,6 +50,10 @@ class Program:
         rows = [(start, *stream) for start, stream in zip(starts, streams, strict=True)]
         return lanes, np.array([*rows, (end,) * 7], np.int64)
 
+    def suits(self, replicas: int) -> bool:
+        """Whether torch would be no faster, for all that the vectors may be nearly empty."""
+        return self._size >= FEWEST_LANES or replicas * len(self._assembly.code) <= 2000
+
     def numbers(self, inputs: list) -> np.ndarray:
         """The table for some inputs, each a number or a list with one for each step."""
         values = self._assembly.constants + inputs

@@ -26,7 +26,7 @@ _DATA = (type(None), type(...), bool, int, float, str, range, slice, torch.dtype
 _ARRAYS = (Tensor, torch.nn.Parameter, np.ndarray)
 _BUILTINS = "abs enumerate float int len list max min pow range reversed sum super tuple zip"
 _MAKERS = "arange as_tensor diag eye full linspace ones tensor zeros"
-_IN_TORCH = {*OPERATIONS, *_MAKERS.split(), *dir(Tensor), "linalg_norm", "linalg_vector_norm"}
+_IN_TORCH = {*OPERATIONS, *_MAKERS.split(), *dir(Tensor), "linalg_vector_norm"}
 _FUNCTIONS = {id(getattr(builtins, name)) for name in _BUILTINS.split()}
 _LIFE_CYCLE = (
     "init new repr str eq ne hash setattr delattr getstate setstate getnewargs reduce replace "
@@ -50,7 +50,7 @@ class Proof:
         # An attribute waits until some code names it.
         self._named, self._waiting = set[str](), collections.defaultdict[str, list](list)
         self._links: list[tuple[Callable[[], list], list]] = []
-        self._arrays: list[tuple[Any, bytes | None]] = []
+        self._arrays: list[tuple[Any, bytes]] = []
         try:
             self.holds = all(map(self._examine, self._unseen()))
         except _UNDEFINED:
@@ -64,7 +64,7 @@ class Proof:
                     return False
         except _UNDEFINED:
             return False
-        return all(then is not None and _content(x) == then for x, then in self._arrays)
+        return all(_content(x) == then for x, then in self._arrays)
 
     def _unseen(self) -> Iterator[Any]:
         while self._queue:
@@ -79,8 +79,10 @@ class Proof:
         if len(self._seen) + len(self._queue) > _MAX_OBJECTS:
             return False
         if type(item) in _ARRAYS:
+            if item.dtype == object or math.prod(item.shape) > _MAX_NUMBERS:
+                return False  # too much to watch
             self._arrays.append((item, _content(item)))
-            return item.dtype != object
+            return True
         if type(item) in (tuple, torch.Size):
             self._queue += item
         elif type(item) is list:
@@ -164,10 +166,7 @@ class Proof:
         return True
 
 
-def _content(x: Any) -> bytes | None:
-    """The numbers of an array, unless there are too many to compare at every step."""
-    if math.prod(x.shape) > _MAX_NUMBERS:
-        return None
+def _content(x: Any) -> bytes:
     return (x.numpy(force=True) if isinstance(x, Tensor) else x).tobytes()
 
 

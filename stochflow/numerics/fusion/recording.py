@@ -17,8 +17,9 @@ from stochflow.numerics.fusion.operations import NUMERIC, OPERATIONS
 from stochflow.numerics.fusion.program import Program
 
 _MAX_INPUTS, _MAX_NODES, _MAX_TAPES = 2048, 100_000, 32
+_UNSET = {"inplace": False}
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "ord": "p"}
-_ALIASES = {"linalg_norm": "norm", "linalg_vector_norm": "norm", "concat": "cat", "clip": "clamp"}
+_ALIASES = {"linalg_vector_norm": "norm", "concat": "cat", "clip": "clamp"}
 
 
 class Tape:
@@ -68,11 +69,13 @@ class Tape:
     def operand(self, value: Any) -> "Symbol":
         """A number or a small tensor from outside, as the next inputs of the program."""
         start, shape = len(self.inputs), ()
-        if isinstance(value, float | int | Clock):
+        if isinstance(value, float | int | Clock | np.floating):
             self.inputs.append(value)
         elif type(value) is Symbol:
             return value
-        elif isinstance(value, Tensor) and start + value.numel() <= _MAX_INPUTS:
+        elif isinstance(value, Tensor) and not value.is_complex():
+            if start + value.numel() > _MAX_INPUTS:
+                raise Unsupported
             self.inputs += value.flatten().tolist()
             shape = value.shape  # type: ignore[assignment]
         else:
@@ -85,7 +88,7 @@ class Tape:
 
     def apply(self, name: str, args: tuple, kwargs: dict[str, Any] | None = None) -> Any:
         """The result of an operation. It is worked out only the first time."""
-        kwargs = kwargs and {k: a for k, a in kwargs.items() if a is not None}
+        kwargs = kwargs and {k: a for k, a in kwargs.items() if a is not _UNSET.get(k)}
         if name in NUMERIC:
             args = tuple(a if a is None or type(a) is Symbol else self.operand(a) for a in args)
             kwargs = kwargs and {k: self.operand(a) for k, a in kwargs.items()}
@@ -176,6 +179,21 @@ class Symbol(Tensor):
     def is_floating_point(self) -> bool:
         return not self.array.mask
 
+    def type_as(self, other: Tensor) -> "Symbol":
+        return self.to(other)
+
+    def double(self) -> "Symbol":
+        return self.to(torch.float64)
+
+    def new_tensor(self, data: Any) -> Tensor:  # type: ignore[override]
+        return torch.tensor(data, dtype=self.dtype)
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def dim(self) -> int:
+        return self.ndim
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -210,7 +228,7 @@ def _refuse(*_: Any, **__: Any) -> Any:
 
 for _name in {*OPERATIONS} & {*dir(Tensor)} - {"where"}:
     setattr(Symbol, _name, _method(_name))
-for _short, _name in {"neg": "neg", "abs": "abs", "invert": "logical_not"}.items():
+for _short, _name in {"neg": "neg", "abs": "abs", "invert": "logical_not", "pos": "clone"}.items():
     setattr(Symbol, f"__{_short}__", _method(_name))
 for _short, _name in (
     {name: name for name in ("add", "sub", "mul", "matmul", "lt", "le", "gt", "ge", "eq", "ne")}

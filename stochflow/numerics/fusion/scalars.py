@@ -54,6 +54,7 @@ def root(square: Node) -> Node:
 
 def log_sum_exp(cells: list[Node]) -> Node:
     top = functools.reduce(lambda a, b: a.apply(m.LESS, b).apply(m.WHERE, b, a), cells).apply(STOP)
+    top = top.apply(m.ABS).apply(m.EQUAL, math.inf).apply(m.WHERE, 0.0, top)
     return top + functools.reduce(
         operator.add, ((cell - top).apply(m.EXP) for cell in cells)
     ).apply(m.LOG)
@@ -101,6 +102,8 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "sigmoid": _sigmoid,
     "softplus": _softplus,
     "relu": lambda a: a.apply(m.LESS_EQUAL, 0.0).apply(m.WHERE, 0.0, a),
+    "tan": lambda a: a.apply(m.SIN) / a.apply(m.COS),
+    "sinh": lambda a: a.apply(m.TANH) * ELEMENTWISE["cosh"](a),
     "cosh": lambda a: (a.apply(m.EXP) + (-a).apply(m.EXP)) * 0.5,
     "maximum": _larger,
     "minimum": lambda a, b: -_larger(-a, -b),

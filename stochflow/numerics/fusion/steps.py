@@ -96,16 +96,18 @@ class Layout:
             tape.programs[key] = Program(self._frame[-1], arrays, shared)
         return tape.programs[key]
 
-    def pack(self, tensors: list[Tensor]) -> tuple[np.ndarray, np.ndarray]:
-        """The particles' arrays, and the shared numbers."""
-        own, shared = [], [np.empty((self._replicas, 0))]
+    def pack(self, tensors: list[Tensor], flat: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The particles' arrays, unless they are views of `flat` already, and the shared numbers."""
+        own, shared = [], []
         for x, lead, per_particle in zip(tensors, self._leads, self._per_particle, strict=True):
-            if per_particle:
-                own.append(x.contiguous().numpy(force=True).reshape(-1))
-            else:
+            if not per_particle:
                 rows = x.numpy(force=True).reshape(self._replicas if lead else 1, -1)
-                shared.append(np.broadcast_to(rows, (self._replicas, rows.shape[1])))
-        return own[0] if len(own) == 1 else np.concatenate(own), np.concatenate(shared, 1)
+                shared.append(rows if lead else rows.repeat(self._replicas, 0))
+            elif flat is None:
+                own.append(x.contiguous().numpy(force=True).reshape(-1))
+        if flat is None:
+            flat = own[0] if len(own) == 1 else np.concatenate(own)
+        return flat, np.concatenate(shared, 1, dtype=float) if shared else np.empty((0, 0))
 
     def unpack(self, flat: np.ndarray, shared: np.ndarray) -> list[Tensor]:
         """The inverse of `pack`."""
@@ -151,7 +153,7 @@ def execute(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The packed state after these steps."""
     first, last = steps.start, steps.stop
-    numbers, shared = plan.numbers, memory[1].copy()
+    numbers, shared = plan.numbers, memory[1]
     if len(numbers) > 1:
         numbers = numbers[first - plan.steps.start : last - plan.steps.start]
     keys = (*philox.key_words(noise.seed), first, noise.replicas.start)
