@@ -97,7 +97,7 @@ class Layout:
         return tape.programs[key]
 
     def pack(self, tensors: list[Tensor], flat: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The particles' arrays, unless they are views of `flat` already, and the shared numbers."""
+        """The particles' arrays, which may be views of `flat` already, and the shared numbers."""
         own, shared = [], []
         for x, lead, per_particle in zip(tensors, self._leads, self._per_particle, strict=True):
             if not per_particle:
