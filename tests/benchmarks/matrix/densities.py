@@ -2,8 +2,9 @@
 
 `evolve` takes a normal law to t = 1 in a harmonic well, and `evolve-mean-field` adds a pull to the
 mean. py-pde's compiled stepper gets the grid that reaches our spatial error, and the longest stable
-step. On the line, Crank–Nicolson in SciPy gets the fewest steps that keep within a quarter of our
-error. Long runs of either are timed on some of their steps, and scaled.
+step. On the line, SciPy's tridiagonal solver gets the fewest steps that keep within a quarter of
+our error: by Padé's fourth-order rule, or with the pull by Crank and Nicolson's. Long runs of a
+peer are timed on some of their steps, and scaled.
 
 `stationary` solves Desai and Zwanzig's model beside Picard's iteration in NumPy, which tests
 neither the stability of its answer nor its grid.
@@ -27,6 +28,7 @@ from tests.benchmarks.matrix.cells import Cell, Row, repeated
 
 SIZES = [(n, d, "float64") for n in (100, 10**4, 10**6) for d in (1, 2) if (n, d) != (100, 2)]
 EDGE, START, CELL_STEPS = 7, sf.laws.Normal(1, 0.5), 10**7
+POLE, RESIDUE = 3 + 3**0.5 * 1j, 6 - 6 * 3**0.5 * 1j  # of the (2, 2) Padé approximant of exp
 
 
 def exact(cells, d, pull, t):
@@ -59,29 +61,33 @@ def explicit(cells, d, pull, backend):
 
 
 def implicit(cells, pull, steps):
-    """Crank–Nicolson with central fluxes, as a function that takes so many of its steps."""
+    """Central fluxes, as a function that takes so many of the steps."""
     h, start = 2 * EDGE / cells, exact(cells, 1, pull, 0)
     faces, x = np.arange(1, cells) * h - EDGE, (np.arange(cells) + 0.5) * h - EDGE
 
-    def system(mean):
+    def system(mean, shift):
+        """shift − dt A / 2."""
         drift, jump = (pull * mean - (1 + pull) * faces) / (4 * h * steps), 1 / (2 * h * h * steps)
-        lower, upper, diagonal = -jump - drift, drift - jump, np.ones(cells)
+        lower, upper, diagonal = -jump - drift, drift - jump, np.full(cells, shift)
         diagonal[:-1] -= lower
         diagonal[1:] -= upper
         return lower, diagonal, upper
 
-    def advance(count):
-        masses, before, factors = start, x @ start, lapack.dgttrf(*system(0))[:5]
+    def crank_nicolson(count):
+        masses, before = start, x @ start
         for _ in range(count):
-            if pull:
-                mean = x @ masses
-                middle, before = lapack.dgtsv(*system(1.5 * mean - 0.5 * before), masses)[3], mean
-            else:
-                middle = lapack.dgttrs(*factors, masses)[0]
-            masses = 2 * middle - masses
+            mean = x @ masses
+            middle = lapack.dgtsv(*system(1.5 * mean - 0.5 * before, 1.0), masses)[3]
+            masses, before = 2 * middle - masses, mean
         return masses
 
-    return advance, steps
+    def pade(count):
+        masses, factors = start, lapack.zgttrf(*system(0, POLE / 2))[:5]
+        for _ in range(count):
+            masses = masses - (RESIDUE * lapack.zgttrs(*factors, masses)[0]).real
+        return masses
+
+    return crank_nicolson if pull else pade, steps
 
 
 def scaled(make, size, pull, goal):
@@ -134,11 +140,12 @@ def evolution(pull, n, d, _):
 
     def scipy():
         theirs = equal_cells(*implicit(100, pull, 1000))
-        late = abs(implicit(100, pull, 50)[0](50) - implicit(100, pull, 1000)[0](1000)).sum()
-        steps = math.ceil(50 * math.sqrt(4 * late / goal()))
+        late = abs(implicit(100, pull, 20)[0](20) - implicit(100, pull, 1000)[0](1000)).sum()
+        steps = math.ceil(20 * (4 * late / goal()) ** (1 / 2 if pull else 1 / 4))
         return scaled(partial(implicit, theirs, pull, steps), theirs, pull, goal())
 
-    peers = {"py-pde": py_pde} if n == 100 or d == 2 else {}  # its steps grow as N² on the line
+    # On the line its steps grow as N², and it wins only on 100 cells with the pull.
+    peers = {"py-pde": py_pde} if d == 2 or (pull and n == 100) else {}
     peers |= {"SciPy": scipy} if d == 1 else {}
     return Cell(
         {"built-in": partial(side, built_in), "subclass": partial(side, Pulled(pull))}, peers
