@@ -1,5 +1,6 @@
 """Whether a grid is wide enough and fine enough for the density on it."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -33,6 +34,20 @@ def require_wide(scheme: Scheme, masses: np.ndarray, when: str = "") -> None:
         # A reflecting end flattens the profile, so count at most a tenth of the grid beyond it.
         if last * min(last / max(inner - last, 1e-300), len(marginal) / 10) > LOST_MASS:
             raise cut_off(scheme, axis, side, when)
+
+
+def stays_inside(scheme: Scheme, gibbs: np.ndarray | None, masses: np.ndarray) -> bool:
+    """Whether `require_wide` holds for all time, under rates that keep the log masses `gibbs`.
+
+    The ratio of the masses to a stationary law never rises above its first maximum.
+    """
+    if gibbs is None:
+        return not scheme.open_ends
+    ratio = (np.log(masses + 1e-300) - gibbs.ravel()).max()
+    ends = ((gibbs.T if axis else gibbs, -side) for axis, side in scheme.open_ends)
+    return all(
+        lines[end].max() + ratio < math.log(10 * LOST_MASS / masses.size) for lines, end in ends
+    )
 
 
 def require_fine(densities: Sequence[Density], solve: Callable[[Grid], Sequence[Density]]) -> None:

@@ -2,12 +2,12 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeGuard
 
 import numpy as np
 
-from stochflow.density.adequacy import require_fine, require_wide
+from stochflow.density.adequacy import require_fine, require_wide, stays_inside
 from stochflow.density.grid import Grid
 from stochflow.density.law import Density
 from stochflow.density.projection import project
@@ -42,14 +42,14 @@ def evolve(
         raise InputError(f"times must be in increasing order from 0 on, got {moments}")
     tolerance = positive("tolerance", tolerance)
 
-    def solve(scheme: Scheme, tolerance: float, watch: Callable[..., None]) -> list[Density]:
+    def solve(scheme: Scheme, tolerance: float, watched: bool) -> list[Density]:
         start = project(initial, scheme.grid, dynamics.space)
-        return _march(scheme, start, moments.tolist(), tolerance, watch)
+        return _march(scheme, start, moments.tolist(), tolerance, watched)
 
-    densities = solve(Scheme(dynamics, grid), tolerance, require_wide)
+    densities = solve(Scheme(dynamics, grid), tolerance, True)
     require_fine(
         densities,
-        lambda other: solve(Scheme(dynamics, other), max(tolerance, 1e-3), lambda *_: None),
+        lambda other: solve(Scheme(dynamics, other), max(tolerance, 1e-3), False),
     )
     return densities
 
@@ -92,9 +92,12 @@ def _march(
     masses: np.ndarray,
     times: list[float],
     tolerance: float,
-    watch: Callable[..., None],
+    watched: bool,
 ) -> list[Density]:
-    """The law at each of the times, by steps that adapt to `tolerance`."""
+    """The law at each of the times, by steps that adapt to `tolerance`.
+
+    If it is `watched`, mass must not reach an open end of the grid on the way.
+    """
     dynamics, t, densities = scheme.dynamics, 0.0, []
     steady = _is_autonomous(dynamics) and not dynamics.functional.interacts
     early, settled = scheme.rates(t, masses), False
@@ -104,12 +107,14 @@ def _march(
         )
     longest = times[-1] / (1 if steady else _LOOKS)
     step = longest
+    if steady and watched and not stays_inside(scheme, early.gibbs, masses):
+        step = longest / max(longest * early.generator.fastest / 16, 1)  # and then doubles
     for until in times:
         while t < until:
             end = until if t + 1.05 * step >= until else t + step
             span = end - t
             if steady:
-                masses = propagate(early.generator, masses, span)
+                masses, step = propagate(early.generator, masses, span), max(step, end)
             else:
                 fine, error = _trial(scheme, early, masses, t, end, settled)
                 # Near rest, the error must stay below the movement, or the free energy could rise.
@@ -121,7 +126,8 @@ def _march(
                 masses, late = fine, scheme.rates(end, fine)
                 early = early if (settled := late.equals(early)) else late
             t = end
-            watch(scheme, masses, f" at t = {t:g}")
+            if watched:
+                require_wide(scheme, masses, f" at t = {t:g}")
         densities.append(
             Density(scheme.grid, masses.reshape(scheme.grid.cells), scheme.dynamics.space, until)
         )

@@ -76,6 +76,7 @@ def test_metastability_is_not_taken_for_equilibrium():
             "grid cuts off",
         ),
         (lambda: evolve(SDE(0, 1), LINE, 0.0, [5]), "grid cuts off"),
+        (lambda: evolve(harmonic(1, 0.3), LINE, stats.norm(2.8, 0.04), [2]), "grid cuts off"),
         (lambda: evolve(harmonic(), LINE, stats.norm(0, 3), [1]), "initial mass"),
         (lambda: stationary(SDE(lambda t, x: -x, [[1, 0], [1, 1]], "matrix"), PLANE), "correlated"),
         (lambda: stationary(RBM([-1, 0], np.eye(2), [[1, 0], [-1, 1]]), PLANE), "Orthant"),
