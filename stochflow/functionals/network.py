@@ -195,9 +195,9 @@ class TwoLayerNetwork(Functional):
 
     def _examples(self, x: Tensor, z: Tensor) -> np.ndarray:
         """Rows laid out as the neurons x are: room for the errors, the inputs, and a one."""
-        k, z = self._layers(x)[0].shape[-1], own_array(z, x, -1, *z.shape[-2:])
-        table = np.ones((math.prod(x.shape[:-2]), z.shape[1], self.dimension), z.dtype)
-        table[..., k:-1] = z
+        k, rows = self._layers(x)[0].shape[-1], own_array(z, x, -1, *z.shape[-2:])
+        table = np.ones((math.prod(x.shape[:-2]), rows.shape[1], self.dimension), rows.dtype)
+        table[..., k:-1] = rows
         return table
 
     def _compiled_outputs(

@@ -21,7 +21,8 @@ def arrays(mu: Measure, nu: Measure | None, x: Tensor) -> tuple[np.ndarray, np.n
         return y, own_array(mu.weights, x, len(y), -1), at
     # A run keeps its weights from step to step.
     version = object() if mu.weights.is_inference() else mu.weights._version
-    last, state = nu.remember("subtracted", list), (version, shape, y.dtype)
+    last: list[tuple] = nu.remember("subtracted", list)
+    state = version, shape, y.dtype
     known = last[0] if last else None
     if known is None or known[0] is not mu.weights or known[1] != state:
         same_dimension(mu.dimension, nu.dimension)

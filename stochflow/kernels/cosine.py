@@ -98,6 +98,6 @@ class Cosine(FeatureKernel):
 def _waves(series: tuple[float, ...], period: float, d: int) -> tuple[np.ndarray, np.ndarray]:
     """The frequencies and amplitudes of the product, with one of each pair of opposite waves."""
     used = [k for k in range(1 - len(series), len(series)) if series[abs(k)]] or [0]
-    orders = np.array(list(itertools.product(used, repeat=d))[len(used) ** d // 2 :])
+    orders = np.array(list(itertools.product(used, repeat=d))[len(used) ** d // 2 :], np.int64)
     amplitudes = (np.array(series)[abs(orders)] / np.where(orders, 2, 1)).prod(1)
     return orders / period, amplitudes * np.where(orders.any(1), 2, 1)

@@ -164,4 +164,4 @@ class Offsets:
 
 
 class _Shape(dict[int, int]):
-    __len__ = __iter__ = __eq__ = __ne__ = Offsets._refuse  # type: ignore[assignment]
+    __len__ = __iter__ = __eq__ = __ne__ = Offsets._refuse

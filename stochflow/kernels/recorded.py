@@ -67,7 +67,7 @@ class OfDifference(Formula):
             return out
 
         d = x.shape[2]
-        plan = _plan(x.dtype.type, d, gradient)
+        plan = _plan(x.dtype, d, gradient)
         return plan(table(y, 1, -1), w, table(x, 0, 1), self.numbers(_partials, gradient))
 
 
@@ -76,10 +76,10 @@ def _partials(formula: Formula, gradient: bool) -> list[Node]:
 
 
 @functools.cache
-def _plan(real: type, d: int, gradient: bool) -> Plan:
+def _plan(dtype: np.dtype, d: int, gradient: bool) -> Plan:
     gaps = [Term(1 + k, DOTS, d + 2 * k, d + 2 * k + 2) for k in range(d)]
     pulls = [Term(1 + k, TOTAL) for k in range(d if gradient else 1)]
-    steps = [interpret(real, 1, 1, True)]
+    steps = [interpret(dtype.type, 1, 1, True)]
     return Plan([Term(0, DIFFERENCES, 0, d), *gaps], steps, pulls, matrices=d + 1)
 
 
@@ -88,7 +88,7 @@ def recorded(kernel: "Kernel", kind: type[OfDistance | OfDifference], x: np.ndar
     tapes, real, d = recorder(kernel), x.dtype.type, x.shape[2]
     return tapes.current(
         kernel,
-        (kind, real, d),
+        (kind.__name__, x.dtype, d),
         lambda: kind(kernel, tapes, real, d),
         lambda formula: _agrees(kernel, formula, torch.from_numpy(x)),
     )

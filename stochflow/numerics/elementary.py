@@ -180,7 +180,7 @@ def _tanh(x: float) -> float:
 
 
 @inline
-def _tanh32(x: np.float32) -> np.float32:
+def _tanh32(x: np.float32) -> float:
     power, rest = _decay_parts32(np.float32(40) if abs(x) > np.float32(20) else abs(x + x))
     less = power * rest + (power - np.float32(1))
     return math.copysign(less / (less + np.float32(2)), x)

@@ -25,7 +25,8 @@ class Formula:
     """What `f` computes from a row of `width` numbers, which it gets as a stand-in `[·, width]`."""
 
     def __init__(self, tape: Tape, f: Callable[[Symbol], Any]) -> None:
-        tape.inputs = inputs = []
+        inputs: list[float] = []
+        tape.inputs = inputs
         y = f(tape.points)
         if type(y) is not Symbol or y.array.tags != tape.tags or y.array.mask:
             raise Unsupported
@@ -70,7 +71,8 @@ def interpret(real: Any, source: int, target: int, guarded: bool) -> Callable:
 
     def apply(m: Any, entries: int, numbers: Any) -> None:
         body, end = int(numbers[2]), int(numbers[3])
-        r = aligned(int(numbers[4]) * stride, numba.carray(m, 1))
+        spare = np.uint64(numbers[4] * stride)
+        r = aligned(int(numbers[4] + 1) * stride, numba.carray(m, 1))
         for start in range(0, entries, lanes):
             count = min(lanes, entries - start)
             n = (count + 63) // 64 * 64
@@ -89,10 +91,14 @@ def interpret(real: Any, source: int, target: int, guarded: bool) -> Callable:
                     for i in range(n):
                         r[t + np.uint64(i)] = m[(source + column) * STRIDE + start + i]
                 elif op == machine.STORE:
+                    if guarded:  # in two loops, since one that may work in place is not vectorised
+                        for i in range(n):
+                            value = r[t + np.uint64(i)]
+                            dropped = (m[start + i] == 0) & (value - value != 0)
+                            r[spare + np.uint64(i)] = real(0) if dropped else value
+                    t = spare if guarded else t
                     for i in range(n):
-                        value = r[t + np.uint64(i)]
-                        dropped = guarded and (m[start + i] == 0) & (value - value != 0)
-                        m[(target + column) * STRIDE + start + i] = real(0) if dropped else value
+                        m[(target + column) * STRIDE + start + i] = r[t + np.uint64(i)]
                 else:
                     value = real(numbers[5 * end + 5 + int(numbers[k + 2])])
                     for i in range(n):

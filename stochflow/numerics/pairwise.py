@@ -112,16 +112,17 @@ def aligned(size: int, like: np.ndarray) -> np.ndarray:
     return memory[-np.int64(memory.ctypes.data) % 64 // like.itemsize :][:size]
 
 
-@intrinsic
-def call(_: Any, address: Any, matrices: Any, entries: Any, numbers: Any) -> Any:
-    """Run the transform at `address`, given the addresses of its arrays."""
-
+def _call(_: Any, address: Any, matrices: Any, entries: Any, numbers: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         function = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments[1:]])
         builder.call(builder.inttoptr(arguments[0], function.as_pointer()), arguments[1:])
         return context.get_dummy_value()
 
     return numba.void(*[numba.intp] * 4), emit
+
+
+call: Any = intrinsic(_call)
+"""Runs the transform at an address, given the addresses of its arrays."""
 
 
 _totals, _mirrored_totals, _gaps, _mirrored_gaps = (

@@ -23,7 +23,7 @@ def polynomial_sum(
     (replicas, n, d), m = y.shape, x.shape[1]
     rows = (d + 1) ** (degree - 1)
     if rows * (d + 1) > _MAX_MOMENTS or rows * (d + 8) * (n + m) > n * m * (d + 16):
-        return _plan(x.dtype.type, d, degree, gradient)(y, w, x, np.array([offset]))
+        return _plan(x.dtype, d, degree, gradient)(y, w, x, np.array([offset]))
     cost = replicas * (n + m) * (2 + 0.02 * rows * (d + 8))
     parts = 1 if n + m < 4096 else -(-torch.get_num_threads() // replicas)
     moments = np.zeros((replicas, parts, rows, d + 1))
@@ -33,9 +33,9 @@ def polynomial_sum(
 
 
 @functools.cache
-def _plan(real: type, d: int, degree: int, gradient: bool) -> Plan:
+def _plan(dtype: np.dtype, d: int, degree: int, gradient: bool) -> Plan:
     products = Term(0, DOTS, 0, d)
-    step = _power(real, degree - gradient, degree if gradient else 1)
+    step = _power(dtype.type, degree - gradient, degree if gradient else 1)
     return Plan([products], [step], [products if gradient else Term(0, TOTAL)], symmetric=True)
 
 

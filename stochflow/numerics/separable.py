@@ -1,5 +1,7 @@
 """Σ_j w_j Π_l Σ_k c_k cos k(x_l − y_jl) over all pairs, for too many waves to list."""
 
+from typing import Any
+
 import numba
 import numpy as np
 
@@ -34,7 +36,7 @@ def separable_sum(
 
 
 @inline
-def _series(cosine: float, sine: float, c: tuple[float, ...]) -> tuple[float, float]:
+def _series(cosine: Any, sine: Any, c: tuple[Any, ...]) -> tuple[float, float]:
     """Σ c_k cos kθ and Σ k c_k sin kθ."""
     real, imag, value, slope = cosine, sine, c[0], sine - sine
     for k in range(1, len(c)):

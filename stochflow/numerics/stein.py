@@ -43,7 +43,7 @@ def stein_sum(
     rate = scale * scale
     step, numbers = profile.stage(x.dtype.type, 0, 2 + gradient, _F0, 1.0)
     numbers[:2] = (d * rate, rate) if even else (rate.sum(), 0)
-    plan = _plan(x.dtype.type, d, step, even, gradient)
+    plan = _plan(x.dtype, d, step, even, gradient)
     sums = plan(sources, w, sources if x is y else table(x, scores[1]), numbers)
     if not gradient:
         return (sums,)
@@ -53,7 +53,7 @@ def stein_sum(
 
 
 @functools.cache
-def _plan(real: type, d: int, step: Any, even: bool, gradient: bool) -> Plan:
+def _plan(dtype: np.dtype, d: int, step: Any, even: bool, gradient: bool) -> Plan:
     z, t, both, s, stretched = ((k * d, k * d + d) for k in range(5))
     forms = [
         Term(_DELTA, DIFFERENCES, *z),
@@ -69,7 +69,7 @@ def _plan(real: type, d: int, step: Any, even: bool, gradient: bool) -> Plan:
         Term(_F0, DOTS, *s),
         Term(_F2, DIFFERENCES, *z),
     ]
-    steps = [step, _combine(real, even, gradient)]
+    steps = [step, _combine(dtype.type, even, gradient)]
     pulls = slopes[: 5 - even] if gradient else [Term(_DELTA, TOTAL)]
     return Plan(forms[: 5 - even], steps, pulls, symmetric=True, matrices=_STRETCHED + 1)
 

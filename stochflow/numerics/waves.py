@@ -26,7 +26,7 @@ def wave_sum(
     gradient: bool,
 ) -> np.ndarray:
     """The sum or its gradient, with the shapes of `radial_sum`. `frequencies` is `[F, d]`."""
-    analyse, synthesise = _plans(x.dtype.type, x.shape[2], gradient)
+    analyse, synthesise = _plans(x.dtype, x.shape[2], gradient)
     moments = analyse(y, w, np.ascontiguousarray(frequencies, x.dtype)[None], _NONE)
     waves = np.empty((len(y), len(frequencies), x.shape[2] + 1), x.dtype)
     heights = np.empty(waves.shape[:2], x.dtype)
@@ -57,12 +57,12 @@ _NONE = np.empty(0)
 
 
 @functools.cache
-def _plans(real: type, d: int, gradient: bool) -> tuple[Plan, Plan]:
+def _plans(dtype: np.dtype, d: int, gradient: bool) -> tuple[Plan, Plan]:
     moments = [Term(0, TOTAL), Term(1, TOTAL)]
     pull = Term(1, DOTS, 0, d) if gradient else Term(0, TOTAL)
     return (
-        Plan([Term(0, DOTS, 0, d)], [_circle(real, True, True)], moments),
-        Plan([Term(0, DOTS, 0, d + 1)], [_circle(real, not gradient, gradient)], [pull]),
+        Plan([Term(0, DOTS, 0, d)], [_circle(dtype.type, True, True)], moments),
+        Plan([Term(0, DOTS, 0, d + 1)], [_circle(dtype.type, not gradient, gradient)], [pull]),
     )
 
 
