@@ -60,7 +60,7 @@ def entropy(mu: LawLike) -> Tensor:
 
 def _own_density(given: LawLike) -> Tensor | None:
     """∫ m log m for a density on a grid, which needs no estimate."""
-    if hasattr(given, "measure") and isinstance(given, Law) and not isinstance(given, Atoms):
+    if isinstance(given, Law) and not isinstance(given, Atoms) and hasattr(given, "measure"):
         return given.measure.integrate(given.log_density)
     return None
 
@@ -94,7 +94,8 @@ def _partition(
         places[k] = min(np.searchsorted(levels, cuts[k] - 1e-14), len(levels) - 1)
     for r, x in enumerate(rows):
         count = i = 0
-        for k, place in enumerate(places):
+        for k in range(len(places)):
+            place = int(places[k])
             edges[r, k], i = x[0], max(i, place + 1)
             while i < len(x) and x[i] == x[place]:
                 i += 1

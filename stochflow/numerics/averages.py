@@ -12,7 +12,10 @@ from stochflow.numerics.compiled import Loop, reduction, share
 
 _SHORT = 512  # A product costs less than reaching the loop, but loses digits in a long float32 sum.
 _CHUNK = 2**17  # Numbers in one task. Tasks, not threads, set the order of the sum.
-_EQUAL = {torch.float32: np.empty((0, 0), np.float32), torch.float64: np.empty((0, 0))}
+_EQUAL: dict[torch.dtype, np.ndarray] = {
+    torch.float32: np.empty((0, 0), np.float32),
+    torch.float64: np.empty((0, 0)),
+}
 
 
 def average(values: Tensor, weights: Tensor, equal: bool) -> Tensor | None:

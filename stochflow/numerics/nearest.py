@@ -41,7 +41,7 @@ def nearest(
 
 
 @inline
-def _key(square: float, index: int, mask: int) -> int:
+def _key(square: float, index: int, mask: int) -> np.int64:
     return np.float64(square).view(np.int64) & ~mask | index
 
 
@@ -103,7 +103,7 @@ def _split(table: np.ndarray, start: int, stop: int, sample: np.ndarray, goes: n
         for i in range(first, last):
             table[k, i], table[k, middle] = table[k, middle], table[k, i]
             middle += np.uint64(goes[i])
-    return np.int64(middle) if first < middle < last else (start + stop) // 2
+    return int(np.int64(middle)) if first < middle < last else (start + stop) // 2
 
 
 @serial
