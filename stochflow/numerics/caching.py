@@ -6,10 +6,8 @@ from typing import Any
 import numba
 
 
-def cached(
-    jit: Callable[..., Any] = numba.njit, /, **options: Any
-) -> Callable[[Callable[..., Any]], Any]:
-    """`jit(cache=True, **options)`, or no cache where no folder can be written.
+def cached(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`numba.njit(cache=True, **options)`, or no cache where no folder can be written.
 
     numba tries `NUMBA_CACHE_DIR`, the source's folder and the user's cache, and then refuses to
     define the function. A shared temporary folder is no substitute, since the cache holds code.
@@ -17,8 +15,8 @@ def cached(
 
     def define(function: Callable[..., Any]) -> Any:
         try:
-            return jit(cache=True, **options)(function)
+            return numba.njit(cache=True, **options)(function)
         except RuntimeError:
-            return jit(**options)(function)
+            return numba.njit(**options)(function)
 
     return define
