@@ -21,7 +21,7 @@ from tests.benchmarks import rbm_models
 from tests.benchmarks.rbm_peers import compiled_seconds
 from tests.rbm import families
 
-REFERENCES = {"simulation": 40, "holomorphic": 25}  # seconds
+REFERENCES = {"simulation": 30, "holomorphic": 15}  # seconds
 
 
 def wall(rates):
@@ -63,6 +63,14 @@ def compare(label, found, truth, truth_error=0.0):
     )
 
 
+def thresholds(law, w):
+    """Where the tail is about `TAILS`. Quantiles would take far longer."""
+    deviation = np.sqrt(w @ law.covariance().value @ w)
+    grid = w @ law.mean().value + deviation * np.arange(-0.5, 15, 0.25)
+    found = np.minimum.accumulate(law.tail(grid, w).value.clip(1e-12))
+    return np.interp(-np.log(TAILS), -np.log(found), grid)
+
+
 def report(name):
     rbm, means, tail, weights = CASES[name](np.random.default_rng([2028, *name.encode()]))
     began = time.process_time()
@@ -76,7 +84,7 @@ def report(name):
     if means is not None:
         compare("means", found["means"], means)
     if tail is not None:
-        t = law.quantile(1 - TAILS, weights).value
+        t = thresholds(law, weights)
         tails, exact = law.tail(t, weights), tail(t)
         compare("tail down to 1e-3", tails[:5], exact[:5])
         compare("tail down to 1e-6", tails, exact)

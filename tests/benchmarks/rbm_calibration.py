@@ -1,9 +1,9 @@
 """How often the error bars of the RBM solvers cover the truth, and how wide they are.
 
-    python -m tests.benchmarks.rbm_calibration calibration|verification CACHE [METHOD]...
+    python -m tests.benchmarks.rbm_calibration calibration|verification CACHE [METHOD[:MODELS]]...
 
 The factors in the error bars were chosen on the set `calibration`, and on earlier models. The
-folder CACHE keeps the reference answers between runs.
+folder CACHE keeps the reference answers between runs. MODELS limits a method to the first so many.
 """
 
 import sys
@@ -52,9 +52,10 @@ def ratios(found, truth):
 
 def main(which, cache, *methods):
     print("method       kind        models  answers  sharp  covered  worst  median bar / error")
-    for method in methods or BUDGETS:
+    for argument in methods or BUDGETS:
+        method, _, count = argument.partition(":")
         rows, solved = {kind: [] for kind in KINDS}, 0
-        for seed in SEEDS[which]:
+        for seed in SEEDS[which][: int(count or 200)]:
             rbm, questions, truth = cached_reference(seed, cache)
             try:
                 found = answers(solve(rbm, method, seed), questions)

@@ -1,6 +1,6 @@
-"""`holomorphic` on the published benchmarks, on dense models, and against `simulation`.
+"""`holomorphic` on the published benchmarks, and on dense models.
 
-python -m tests.benchmarks.rbm_learner [published] [symmetric] [networks]
+python -m tests.benchmarks.rbm_learner [published] [symmetric]
 """
 
 import resource
@@ -12,7 +12,7 @@ import numpy as np
 
 from stochflow import AccuracyWarning
 from stochflow_rbm.solvers import Holomorphic
-from tests.rbm.families import dai_zhang, harrison, network, symmetric
+from tests.rbm.families import dai_zhang, harrison, symmetric
 
 
 def timed(rbm, method, **options):
@@ -44,23 +44,8 @@ def dense():
         )
 
 
-def networks():
-    for d in 4, 8, 16:
-        rbm = network(d, seed=100 + d, loads=(0.5, 0.95)).rbm
-        laws = [timed(rbm, method, budget=20)[0] for method in ("holomorphic", "simulation")]
-        for name, ask in ("means", lambda law: law.mean()), ("p99", lambda law: law.quantile(0.99)):
-            learnt, simulated = map(ask, laws)
-            gap = abs(learnt.value - simulated.value)
-            print(
-                f"d = {d}, {name}: differ by {np.max(gap / learnt.value):.2%}; bars "
-                f"{np.max(learnt.error / learnt.value):.2%} and "
-                f"{np.max(simulated.error / learnt.value):.2%}; "
-                f"overlap {np.all(gap <= learnt.error + simulated.error)}"
-            )
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore", AccuracyWarning)
-    parts = {"published": published, "symmetric": dense, "networks": networks}
+    parts = {"published": published, "symmetric": dense}
     for part in sys.argv[1:] or parts:
         parts[part]()

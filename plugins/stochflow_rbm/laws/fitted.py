@@ -87,7 +87,7 @@ class FittedLaw(StationaryLaw):
         if not (w * self._means[0]).any():
             return Estimate(np.zeros_like(q))
         value, error = self._sum(self.transform, w).quantile(q).value, np.full(q.shape, np.inf)
-        for steps in np.split(_LADDER, [-10]):  # the wide steps are costly and seldom needed
+        for steps in np.split(_LADDER, [-22, -10]):  # wide steps are costly and seldom needed
             factors = np.exp(np.multiply.outer([-1, 1], steps))
             tails = self.tail(np.multiply.outer(factors, value), w)
             excess = tails.value - (1 - q)

@@ -24,6 +24,6 @@ class Solver(ABC):
         """The fraction of its budget that `auto` should give this solver. With 0 it stays out.
 
         Larger shares go first, and time that is left over goes to the most promising solver. The
-        built-ins ask for 0.43 where they are the best choice, and otherwise for under 0.05.
+        built-ins ask for 0.35 where they are the best choice, and otherwise for under 0.05.
         """
         return 0.0

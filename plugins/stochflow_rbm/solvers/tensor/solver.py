@@ -30,7 +30,7 @@ class Tensor(Solver):
     """Solves the BAR as a linear system for a density of low rank. It is best on sparse models.
 
     Along a line of stations it goes on past `rtol`, until the tail of `weights` · Z is good to
-    2 rtol down to P = 1e-3, and to 30 rtol at 1e-6. The weights default to ones.
+    rtol down to P = 1e-3, and to 30 rtol at 1e-6. The weights default to ones.
     """
 
     weights: ArrayLike | None = None
@@ -38,7 +38,7 @@ class Tensor(Solver):
     def share(self, rbm: "RBM") -> float:
         if not np.diag(rbm.Sigma).all():
             return 0
-        return 0.43 if structure.is_sparse(rbm) else 0.04
+        return 0.35 if structure.is_sparse(rbm) else 0.04
 
     # The matrices are small: more threads would only wait for each other.
     @threadpool_limits.wrap(limits=1, user_api="blas")
@@ -47,6 +47,9 @@ class Tensor(Solver):
         w = checks.weight_vector(self.weights, rbm.dimension)
         refinement, law = Refinement(rbm, w, time.thread_time() + budget, seed), None
         for law in laws(refinement):
+            # No further level would fit, and the checks of a large fit take seconds.
+            if refinement.deadline - time.thread_time() < 0.2 * budget:
+                break
             if (
                 (len(law.companions) > 1 or rtol > ROUGH)
                 and law.mean().meets(rtol).all()
@@ -84,7 +87,7 @@ def _law(rbm: "RBM", fits: list[Fit]) -> FittedLaw:
 
     The factors come from tests/benchmarks/rbm_calibration.py.
     """
-    best, *others = fits
+    (best, *others), three = fits, len(fits) > 2
     mean, other = (fit.transform.mean(rbm.product_means) for fit in fits[:2])
     change = float(abs(other / mean - 1).max())
     evidence: dict[str, float | str] = {
@@ -99,15 +102,17 @@ def _law(rbm: "RBM", fits: list[Fit]) -> FittedLaw:
         "tensor",
         evidence,
         companions=[fit.transform for fit in others],
-        spread=[2.4, 0.2][: len(others)],
-        stretch=0.25 * change + (0.005 if len(others) > 1 else 0.1) * best.defect + 1e-10,
-        tail_error=0.035 * best.defect,
-        tail_power=0.6,
+        spread=[1.4, 0.1] if three else 2.4,
+        stretch=(0.08 if three else 0.25) * change
+        + (0.004 if three else 0.1) * best.defect
+        + 1e-10,
+        tail_error=0.02 * best.defect,
+        tail_power=0.45,
     )
 
 
 def _far_tail_meets(law: FittedLaw, w: np.ndarray, rtol: float) -> bool:
     deviation = np.sqrt(abs(w @ law.covariance().value @ w))
     tail = law.tail(w @ law.mean().value + deviation * np.arange(0, 14, 0.5), w)
-    allowed = 2 * rtol * np.maximum(tail.value, 1e-3 * (tail.value / 1e-3) ** 0.6)
+    allowed = rtol * np.maximum(tail.value, np.sqrt(1e-3 * tail.value))
     return bool((tail.error <= allowed)[tail.value > 1e-6].all())
