@@ -62,7 +62,10 @@ class Sum(Kernel):
         """Whether the terms should share their distances, which here cost more than they do."""
         if type(x) is not Tensor or x.ndim < 2 or x.shape[-1] < 8:
             return False
-        kernels = (term.kernel if type(term) is Scaled else term for term in self.terms)
+        kernels = (
+            term.kernel if type(term) is Scaled and isinstance(term.factor, float) else term
+            for term in self.terms
+        )
         return all(is_radial(k) and isinstance(k.lengthscale, float) for k in kernels)
 
 

@@ -19,18 +19,19 @@ def arrays(mu: Measure, nu: Measure | None, x: Tensor) -> tuple[np.ndarray, np.n
     at = y if x is mu.points else own_array(x, x, len(y), -1, shape[-1])
     if nu is None:
         return y, own_array(mu.weights, x, len(y), -1), at
-    # A run keeps its weights from step to step.
-    version = object() if mu.weights.is_inference() else mu.weights._version
-    last: list[tuple] = nu.remember("subtracted", list)
-    state = version, shape, y.dtype
-    known = last[0] if last else None
-    if known is None or known[0] is not mu.weights or known[1] != state:
-        same_dimension(mu.dimension, nu.dimension)
-        nu = nu.like(x).expand((len(y),))
-        w = np.hstack([own_array(w, x, len(y), -1) for w in (mu.weights, -nu.weights)])
-        known = (mu.weights, state, own_array(nu.points, x, *nu.points.shape), w)
-        last[:] = [known]
-    return np.concatenate((y, known[2]), 1), known[3], at
+    same_dimension(shape[-1], nu.dimension)
+    nu = nu.like(x)
+    others = own_array(nu.points, x, 1, -1, shape[-1])
+    if len(y) > 1:
+        others = np.broadcast_to(others, (len(y), *others.shape[1:]))
+
+    def weights() -> np.ndarray:
+        both = mu.weights, -nu.weights.expand(len(y), -1)
+        return np.hstack([own_array(w, x, len(y), -1) for w in both])
+
+    # A run has the same weights at every step.
+    w = nu.remember(("subtracted from", shape), weights) if mu.equal_weights else weights()
+    return np.concatenate((y, others), 1), w, at
 
 
 def shaped(sums: np.ndarray, x: Tensor, gradient: bool) -> Tensor:

@@ -17,7 +17,8 @@ from stochflow.laws import Space
 from stochflow.laws.measure import as_points
 from stochflow.numerics.fourier import cosine_sum
 from stochflow.numerics.inputs import as_tensor, checked, placed
-from stochflow.numerics.separable import separable_nanoseconds, separable_sum
+from stochflow.numerics.radial import scaled
+from stochflow.numerics.separable import MAX_TERMS, separable_nanoseconds, separable_sum
 from stochflow.numerics.waves import wave_nanoseconds, wave_sum
 
 
@@ -88,8 +89,12 @@ class Cosine(FeatureKernel):
         if d == 1:
             return cosine_sum(y[..., 0], w, x[..., 0], np.array(series), self.period, gradient)
         waves = (2 * sum(map(bool, series[1:])) + bool(series[0])) ** d // 2
+        if x.itemsize == 4:  # so that a cloud far from the origin keeps its phases
+            y, x = scaled(y, y, 1.0), scaled(x, y, 1.0)
         by_pairs = n * m * separable_nanoseconds(d, len(series))
         if waves > MAX_FEATURES or waves * (n + m) * wave_nanoseconds(d) > by_pairs:
+            if len(series) > MAX_TERMS:
+                return None
             return separable_sum(y, w, x, series, self.period, gradient)
         return wave_sum(y, w, x, *_waves(tuple(series), self.period, d), gradient)
 

@@ -1,6 +1,7 @@
 """Compiled sums for a kernel of the user's that depends only on a distance, or only on x − y."""
 
 import functools
+import math
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from stochflow.kernels import probes
 from stochflow.kernels.offsets import Distance
 from stochflow.kernels.tiles import tiled_sum
 from stochflow.laws import Measure
+from stochflow.numerics.compiled import doubles
 from stochflow.numerics.formulas import Formula, Recorder, interpret, recorder
 from stochflow.numerics.fusion.derivatives import matches
 from stochflow.numerics.fusion.expressions import Node
@@ -115,4 +117,8 @@ def recorded_sum(
 ) -> np.ndarray | None:
     """The sum over all pairs, with the shapes of `radial_sum`, if the kernel can be recorded."""
     formula = recorded(kernel, OfDistance, x) or recorded(kernel, OfDifference, x)
-    return formula and formula.sum(y, w, x, gradient)
+    sums = formula and formula.sum(y, w, x, gradient)
+    if formula and x.itemsize == 4 and not math.isfinite(sums.sum()):  # f′ / r may have overflowed
+        y, w, x = doubles(y, w, x)
+        return formula.sum(y, w, x, gradient)
+    return sums

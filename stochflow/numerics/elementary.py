@@ -156,7 +156,7 @@ def _decay(x: float) -> float:
 @inline
 def _decay32(x: np.float32) -> np.float32:
     power, rest = _decay_parts32(x)
-    return np.float32(0) if x > np.float32(64) else power + power * rest
+    return np.float32(0) if x > np.float32(87) else power + power * rest
 
 
 @inline
@@ -213,7 +213,7 @@ def _by_precision(double: Any, single: Any) -> Any:
 
 
 own_decay = _by_precision(_decay, _decay32)
-"""exp(−x) for x ≥ 0, with the error of a rounded x. It is 0 well before the subnormals."""
+"""exp(−x) for x ≥ 0, with the error of a rounded x. It is 0 before the subnormals."""
 
 own_exp = _by_precision(_grow, _grow32)
 own_log = _by_precision(log, log32)

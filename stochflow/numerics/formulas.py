@@ -9,7 +9,7 @@ import numba
 import numpy as np
 import torch
 
-from stochflow.numerics.elementary import own_exp
+from stochflow.numerics.elementary import own_exp, own_tanh
 from stochflow.numerics.fusion import Symbol, machine
 from stochflow.numerics.fusion.assembler import Assembly
 from stochflow.numerics.fusion.expressions import Column, Node, Unsupported, pull_back
@@ -79,9 +79,12 @@ def interpret(real: Any, source: int, target: int, guarded: bool) -> Callable:
             for k in range(5 * body + 5 if start else 5, 5 * end + 5, 5):
                 op, t = int(numbers[k]), np.uint64(numbers[k + 1] * stride)
                 a, column = np.uint64(numbers[k + 2] * stride), int(numbers[k + 4])
-                if op == machine.EXP:  # the machine's own is in double precision
+                if op == machine.EXP:  # the machine's own functions are in double precision
                     for i in range(n):
                         r[t + np.uint64(i)] = own_exp(r[a + np.uint64(i)])
+                elif op == machine.TANH:
+                    for i in range(n):
+                        r[t + np.uint64(i)] = own_tanh(r[a + np.uint64(i)])
                 elif op >= machine.ABS:
                     _function(op, r, t, a, np.uint64(n))
                 elif op >= machine.ADD:

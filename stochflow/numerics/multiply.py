@@ -86,12 +86,14 @@ def _panel(
         rows = [builder.add(top, _INDEX(i)) for i in range(height)]
         rows = [builder.select(builder.icmp_signed("<", i, last), i, last) for i in rows]
         cells = [(i, j) for i in rows for j in starts]
-        fixed = [[matrix.load(*cell, mask) for matrix in x] for cell in cells]
+        fixed = [[x[0].load(*cell, mask)] if len(x) == 1 else [] for cell in cells]
         sums = [cgutils.alloca_once_value(builder, b.vector(None)) for _ in cells]
         with cgutils.for_range(builder, b.shape[0]) as k:
             for (i, j), others, total in zip(cells, fixed, sums, strict=True):
-                pair = factors(builder, a.repeated(i, k.index), b.load(k.index, j, mask), *others)
-                _accumulate(builder, total, *pair)
+                entries = [a.repeated(i, k.index), b.load(k.index, j, mask), *others]
+                if len(x) == 2:
+                    entries += [x[0].repeated(i, k.index), x[1].load(k.index, j, mask)]
+                _accumulate(builder, total, *factors(builder, *entries))
         results = [builder.fpext(builder.load(total), c.vector) for total in sums]
         if add:
             results = list(map(builder.fadd, results, (c.load(*cell, mask) for cell in cells)))
@@ -100,7 +102,7 @@ def _panel(
 
 
 def _product(factors: Callable, *, add: bool) -> Any:
-    """The function of a tuple (a, b, [x,] c) that sums the product of two `factors` over k."""
+    """The function of a tuple (a, b, [x or p, q,] c) that sums a product of `factors` over k."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kinds, values = signature.args[0], cgutils.unpack_tuple(builder, arguments[0])
@@ -159,6 +161,9 @@ add_dots = _product(lambda _, a, b: (a, b), add=True)
 
 squares = _product(lambda builder, a, b: [builder.fsub(a, b)] * 2, add=False)
 """c_ij = Σ_k (a_ik − b_kj)²."""
+
+crosses = _product(lambda builder, a, b, p, q: (builder.fsub(a, b), builder.fsub(p, q)), add=False)
+"""c_ij = Σ_k (a_ik − b_kj) (p_ik − q_kj)."""
 
 add_pulls = _product(lambda builder, a, b, x: (a, builder.fsub(x, b)), add=True)
 """c_ij += Σ_k a_ik (x_ij − b_kj)."""

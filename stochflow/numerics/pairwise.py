@@ -24,23 +24,24 @@ from stochflow.numerics.compiled import (
     serial,
     share,
 )
-from stochflow.numerics.multiply import ROW, add_dots, add_pulls, dots, squares, sweep
+from stochflow.numerics.multiply import ROW, add_dots, add_pulls, crosses, dots, squares, sweep
 
 SIDE = ROW
 _THIN = 12  # up to this many columns, a pull fills its vectors with pairs
 STRIDE = SIDE * SIDE + 80
 """Entry i of matrix k is at `k * STRIDE + i`. The excess keeps matrices apart in the cache."""
 
-DOTS, DIFFERENCES, TOTAL = range(3)
+DOTS, DIFFERENCES, TOTAL, CROSS = range(4)
 
 
 class Term(NamedTuple):
     """What fills a matrix, or is summed with it, for the columns from `first` up to `last`.
 
-    | `kind`      | As a form   | As a pull                  |
-    | DOTS        | x_i · y_j   | Σ_j w_j m_ij y_j           |
-    | DIFFERENCES | ‖x_i − y_j‖² | Σ_j w_j m_ij (x_i − y_j)  |
-    | TOTAL       |             | Σ_j w_j m_ij               |
+    kind          as a form        as a pull
+    DOTS          x_i · y_j        Σ_j w_j m_ij y_j
+    DIFFERENCES   ‖x_i − y_j‖²     Σ_j w_j m_ij (x_i − y_j)
+    TOTAL                          Σ_j w_j m_ij
+    CROSS         (x_i − y_j) · the same in the next as many columns
     """
 
     matrix: int
@@ -246,8 +247,11 @@ def _part(
                 first, last = forms[k, 2], forms[k, 3]
                 if forms[k, 1] == DOTS:
                     dots((near[:, first:last], across[first:last], matrix))
-                else:
+                elif forms[k, 1] == DIFFERENCES:
                     squares((near[:, first:last], across[first:last], matrix))
+                else:
+                    a, b = near[:, first:last], across[first:last]
+                    crosses((a, b, near[:, last:], across[last:], matrix))
             for k in range(2, len(code)):
                 call(code[k], matrices.ctypes.data, entries, numbers.ctypes.data)
             images = sums[j : j + SIDE if mirror and j > i else j]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stochflow.numerics.compiled import doubles
 from stochflow.numerics.elementary import own_decay, own_log
 from stochflow.numerics.pairwise import DIFFERENCES, STRIDE, TOTAL, Plan, Term, transform
 
@@ -41,7 +42,11 @@ def radial_sum(
     `profile` is a `Profile`, or anything with its `stage`.
     """
     if isinstance(scale, np.ndarray) or not 1e-9 < scale < 1e9:  # whose square may overflow
-        sums = radial_sum(scaled(y, y, scale), w, scaled(x, y, scale), 1.0, profile, gradient)
+        sources, targets = scaled(y, y, scale), scaled(x, y, scale)
+        if too_wide(sources, targets):
+            y, w, x = doubles(y, w, x)
+            sources, targets = scaled(y, y, scale), scaled(x, y, scale)
+        sums = radial_sum(sources, w, targets, 1.0, profile, gradient)
         return sums * scale if gradient else sums
     step, numbers = profile.stage(x.dtype.type, int(gradient), int(gradient), 0, scale * scale)
     return _plan(step, x.shape[2], gradient)(y, w, x, numbers)
@@ -51,6 +56,11 @@ def scaled(x: np.ndarray, y: np.ndarray, scale: Any) -> np.ndarray:
     """`x` times `scale`, about a point amid `y`, so that a distant cloud keeps its digits."""
     few = np.sort(y[:, :: 1 + y.shape[1] // 8], 1)
     return (x - few[:, few.shape[1] // 2, None]) * np.asarray(scale, x.dtype)
+
+
+def too_wide(y: np.ndarray, x: np.ndarray) -> bool:
+    """Whether `scaled` points in single precision have lost the digits of their differences."""
+    return y.itemsize == 4 and max(abs(y).max(), 0 if x is y else abs(x).max(initial=0)) > 64
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import numpy as np
 from stochflow.numerics.compiled import Loop, inline, serial, share
 from stochflow.numerics.pairwise import aligned
 
+MAX_TERMS = 32  # the loop is unrolled, and compiled for each length of the series
 _TILE = 64
 # A tile holds these rows for each coordinate.
 _COS, _SIN, _FACTOR, _SLOPE, _SUM, _ROWS = (k * _TILE for k in range(6))

@@ -12,11 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from stochflow.numerics.pairwise import DIFFERENCES, DOTS, STRIDE, TOTAL, Plan, Term, transform
-from stochflow.numerics.radial import scaled
+from stochflow.numerics.compiled import doubles
+from stochflow.numerics.pairwise import (
+    CROSS,
+    DIFFERENCES,
+    DOTS,
+    STRIDE,
+    TOTAL,
+    Plan,
+    Term,
+    transform,
+)
+from stochflow.numerics.radial import scaled, too_wide
 
-# The matrices: ‖δ‖², f to f₃, ‖t_x − t_y‖², ‖δ + t_x − t_y‖², s_x · s_y and ‖scale · δ‖².
-_DELTA, _F0, _F1, _F2, _F3, _SCORES, _BOTH, _PRODUCT, _STRETCHED = range(9)
+# The matrices: ‖δ‖², f to f₃, δ · (t_x − t_y), s_x · s_y and ‖scale · δ‖².
+_DELTA, _F0, _F1, _F2, _F3, _CROSSED, _PRODUCT, _STRETCHED = range(8)
 
 
 def stein_sum(
@@ -37,14 +47,18 @@ def stein_sum(
 
     def table(points: np.ndarray, s: np.ndarray) -> np.ndarray:
         z, t = scaled(points, y, scale), s * own_scale
-        return np.concatenate([z, t, z + t, s, *([] if even else [z * own_scale])], -1)
+        return np.concatenate([z, t, s, *([] if even else [z * own_scale])], -1)
 
     sources = table(y, scores[0])
+    targets = sources if x is y else table(x, scores[1])
+    if too_wide(sources[..., :d], targets[..., :d]):
+        y, w, x, at_y, at_x = doubles(y, w, x, *scores)
+        return stein_sum(y, w, x, (at_y, at_x), scale, profile, gradient)
     rate = scale * scale
     step, numbers = profile.stage(x.dtype.type, 0, 2 + gradient, _F0, 1.0)
     numbers[:2] = (d * rate, rate) if even else (rate.sum(), 0)
     plan = _plan(x.dtype, d, step, even, gradient)
-    sums = plan(sources, w, sources if x is y else table(x, scores[1]), numbers)
+    sums = plan(sources, w, targets, numbers)
     if not gradient:
         return (sums,)
     along, across, pull, carried, bent = (sums[..., k * d : k * d + d] for k in range(5))
@@ -54,11 +68,10 @@ def stein_sum(
 
 @functools.cache
 def _plan(dtype: np.dtype, d: int, step: Any, even: bool, gradient: bool) -> Plan:
-    z, t, both, s, stretched = ((k * d, k * d + d) for k in range(5))
+    z, t, s, stretched = ((k * d, k * d + d) for k in range(4))
     forms = [
         Term(_DELTA, DIFFERENCES, *z),
-        Term(_SCORES, DIFFERENCES, *t),
-        Term(_BOTH, DIFFERENCES, *both),
+        Term(_CROSSED, CROSS, *z),
         Term(_PRODUCT, DOTS, *s),
         Term(_STRETCHED, DIFFERENCES, *stretched),
     ]
@@ -71,19 +84,18 @@ def _plan(dtype: np.dtype, d: int, step: Any, even: bool, gradient: bool) -> Pla
     ]
     steps = [step, _combine(dtype.type, even, gradient)]
     pulls = slopes[: 5 - even] if gradient else [Term(_DELTA, TOTAL)]
-    return Plan(forms[: 5 - even], steps, pulls, symmetric=True, matrices=_STRETCHED + 1)
+    return Plan(forms[: 4 - even], steps, pulls, symmetric=True, matrices=_STRETCHED + 1)
 
 
 @transform
 def _combine(real: Any, even: bool, gradient: bool) -> Callable:
     """The kernel, or the factor of δ in its gradient. With one `even` scale, two terms merge."""
-    half = real(0.5)
 
     def apply(m: Any, entries: int, numbers: Any) -> None:
         trace, rate = real(numbers[0]), real(numbers[1])
         for i in range(entries):
             square = rate * m[i] if even else m[_STRETCHED * STRIDE + i]
-            a = half * (m[i] + m[_SCORES * STRIDE + i] - m[_BOTH * STRIDE + i]) - trace
+            a = -m[_CROSSED * STRIDE + i] - trace
             at = (_F1 if gradient else _F0) * STRIDE + i
             f, slope, bend = m[at], m[at + STRIDE], m[at + 2 * STRIDE]
             a = a - (rate + rate) if gradient else a

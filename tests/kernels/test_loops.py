@@ -109,9 +109,31 @@ def test_three_threads_give_the_sum_of_one(name, n, m, d, batch, monkeypatch):
 def test_distant_clusters_keep_their_digits(kernel, dtype):
     mu = signed(0, 150, 20)
     points = 0.3 * mu.points + 0.001 / torch.finfo(dtype).eps
-    if not isinstance(kernel.lengthscale, torch.Tensor):
+    if dtype is torch.float32 or not isinstance(kernel.lengthscale, torch.Tensor):
         points[::2] *= -1
     agrees(kernel, mu.with_points(points), points, dtype)
+
+
+@precisions
+@pytest.mark.parametrize("unit", [1e-6, 1e-3, 1e3, 1e6])
+def test_a_stein_sum_does_not_depend_on_the_unit(dtype, unit):
+    def sums(s):
+        kernel, mu = Stein(k.Gaussian(s), sf.laws.Normal(0, s)), cloud(0, 90, 2, s)
+        mu = mu.like(mu.points.to(dtype))
+        return kernel.convolve(mu, mu.points) * s**2, kernel.convolve_gradient(mu, mu.points) * s**3
+
+    for found, expected in zip(sums(unit), sums(1.0), strict=True):
+        close(found, expected, TOLERANCE[dtype])
+
+
+def test_a_small_cloud_in_single_precision_keeps_its_cosine_forces():
+    mu = signed(0, 300, 2)
+    agrees(k.Cosine([1, 1]), mu.with_points(x := 1 + 1e-4 * mu.points), x, torch.float32)
+
+
+def test_a_cosine_series_may_be_long():
+    mu = signed(0, 9, 2)
+    agrees(k.Cosine(1 / torch.arange(1, 1025) ** 2), mu, mu.points, torch.float64)
 
 
 @pytest.mark.parametrize("unit", [1e-25, 1e25])

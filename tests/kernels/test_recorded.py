@@ -79,6 +79,11 @@ def test_a_users_kernel_is_read_for_what_it_is(kernel, kind, dtype):
     assert next((c for c in (OfDistance, OfDifference) if recorded(kernel, c, like)), None) is kind
 
 
+def test_a_singular_slope_survives_an_overflow_in_single_precision():
+    mu, kernel = signed(0, 20, 3), Profile(lambda z: 1 / square(z).sqrt())
+    agrees(kernel, mu.with_points(x := 1e-15 * mu.points), x, torch.float32)
+
+
 def test_a_kernel_that_averages_over_its_pairs_is_not_recorded():
     kernel = Profile(lambda z: square(z) / square(z).mean())
     assert not any(recorded(kernel, c, np.zeros((1, 5, 2))) for c in (OfDistance, OfDifference))

@@ -126,7 +126,8 @@ def cosine_pairs(c):
     """For three coefficients whose series has no zero, a coordinate at a time. JAX only."""
 
     def factor_and_slope(a, b, cos, sin):
-        along, across = a[:, None] * cos + b[:, None] * sin, b[:, None] * cos - a[:, None] * sin
+        along = a[:, None] * cos + b[:, None] * sin
+        across = (b[:, None] - sin) * cos - (a[:, None] - cos) * sin  # exactly 0 at x = y
         return c[0] - c[2] + along * (c[1] + 2 * c[2] * along), across * (c[1] + 4 * c[2] * along)
 
     def drift(xp, x, atoms):

@@ -6,6 +6,7 @@ time:
 
 - "cosine" at N = 10⁴ and d = 100, and the subclass of "polynomial" at N = 10⁶ and d = 100
 - the command at d = 100 for N ≥ 10⁴, since it builds the same objects as the built-in
+- torch at N = 10⁶ and d = 100, where JAX was faster
 """
 
 import functools
@@ -37,6 +38,7 @@ def flow(ours, table, drifts, n, d, dtype):
     """
     x0 = cloud(n, d, dtype)
     few = x0[:500]
+    drifts = {name: f for name, f in drifts.items() if name != "torch" or n * d < 10**8}
     for functional, drift in itertools.product(ours.values(), drifts.values()):
         with torch.no_grad(), np.errstate(all="ignore"):
             gradient = functional.gradient(sf.Measure(few).like(torch.from_numpy(few)))

@@ -9,6 +9,8 @@ d = 100 is timed only for N = 100.
 
 import math
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 
@@ -87,7 +89,7 @@ def stein_drift(xp, x):
         sums = [matrix.sum(1, keepdims=True) for matrix in (c + first, first)]
         return z * sums[0] - t * sums[1] - (c + first) @ x + (first - f) @ s
 
-    return forces.blocked(xp, by_coordinates if d <= 2 else by_products, x, s) / -n
+    return forces.blocked(xp, by_coordinates if d == 1 else by_products, x, s) / -n
 
 
 def ksd(n, d, dtype):
@@ -103,21 +105,36 @@ def network(n, d, dtype):
     inputs = np.random.default_rng(4).standard_normal((1000 if n < 10**6 else 32, d)) / math.sqrt(d)
     targets = np.sin(inputs[:, 0])
 
-    def drift(xp, x):
-        z, y = (
+    def part(x, z, y):
+        hidden = jnp.tanh(z @ x[:, 1:].T)
+        error = (y - hidden @ x[:, 0] / len(x)) / len(targets)
+        inner = (error * z.T) @ (1 - hidden * hidden) * x[:, 0]
+        return jnp.concatenate([(error @ hidden)[None], inner]).T
+
+    def data(xp, x):
+        return [
             xp.asarray(a, dtype=x.dtype) for a in (np.c_[inputs, np.ones(len(inputs))], targets)
-        )
+        ]
+
+    def whole(xp, x):
+        z, y = data(xp, x)
         hidden = xp.tanh(x[:, 1:] @ z.T)
         error = (y - x[:, 0] @ hidden / len(x)) / len(y)
         inner = (1 - hidden * hidden) @ (error[:, None] * z) * x[:, :1]
         return xp.concatenate([(hidden @ error)[:, None], inner], 1)
 
+    def blocked(xp, x):
+        """A few examples at a time, whose activations stay in cache."""
+        blocks = [a.reshape(-1, 20, *a.shape[1:]) for a in data(jnp, x)]
+        return jax.lax.scan(lambda total, b: (total + part(x, *b), None), 0 * x, blocks)[0]
+
+    drifts = {"JAX": whole, "torch": whole} | ({"JAX, blocked": blocked} if n == 10**4 else {})
     ours = {
         "built-in": sf.functionals.TwoLayerNetwork(inputs, targets),
         "subclass": sf.functionals.TwoLayerNetwork(inputs, targets, lambda z: torch.tanh(z)),
     }
     table = {"type": "two-layer-network", "inputs": inputs, "targets": targets}
-    return flow(ours, table, {"JAX": drift, "torch": drift}, n, d + 2, dtype)
+    return flow(ours, table, drifts, n, d + 2, dtype)
 
 
 ROWS = {
