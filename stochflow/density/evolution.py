@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import TypeGuard
 
 import numpy as np
 
@@ -13,12 +12,11 @@ from stochflow.density.law import Density
 from stochflow.density.projection import project
 from stochflow.density.rates import Rates
 from stochflow.density.scheme import Scheme
-from stochflow.dynamics import Dynamics, MeanFieldLangevin
+from stochflow.dynamics import Dynamics
 from stochflow.errors import InputError, positive
 from stochflow.laws.convert import LawLike
 from stochflow.numerics.inputs import as_tensor
 from stochflow.numerics.markov import propagate
-from stochflow.schedules import Constant
 
 _MAX_JUMPS, _LOOKS = 1e12, 32
 
@@ -54,12 +52,6 @@ def evolve(
     return densities
 
 
-def _is_autonomous(dynamics: Dynamics) -> TypeGuard[MeanFieldLangevin]:
-    return type(dynamics) is MeanFieldLangevin and isinstance(
-        dynamics.sigma or dynamics.temperature, Constant
-    )
-
-
 def _trial(
     scheme: Scheme, early: Rates, masses: np.ndarray, t: float, end: float, settled: bool
 ) -> tuple[np.ndarray, float]:
@@ -81,7 +73,7 @@ def _trial(
 
     # The rates just before the end, in case a schedule switches exactly there.
     fine, error = finished_with(end - 1e-9 * span, rough)
-    if not _is_autonomous(scheme.dynamics):
+    if scheme.dependence.time:
         # A period that divides the step would not show at its ends.
         error = max(error, finished_with(t + 0.382 * span, masses)[1])
     return fine, error
@@ -98,8 +90,7 @@ def _march(
 
     If it is `watched`, mass must not reach an open end of the grid on the way.
     """
-    dynamics, t, densities = scheme.dynamics, 0.0, []
-    steady = _is_autonomous(dynamics) and not dynamics.functional.interacts
+    t, densities, steady = 0.0, [], not any(scheme.dependence)
     early, settled = scheme.rates(t, masses), False
     if early.generator.fastest * times[-1] > _MAX_JUMPS:
         raise InputError(

@@ -1,5 +1,6 @@
 """A dynamics on a grid: what it must be like, and its coefficients in the cells."""
 
+import functools
 import math
 
 import numpy as np
@@ -11,8 +12,10 @@ from stochflow.dynamics import Dynamics, MeanFieldLangevin
 from stochflow.dynamics.calculus import has_potential, require_weighted
 from stochflow.errors import InputError
 from stochflow.laws import Measure
+from stochflow.numerics.fusion.dependence import Dependence, dependence
 from stochflow.numerics.inputs import of_type
 from stochflow.numerics.noise import Noise
+from stochflow.schedules import Constant
 
 _LIGHTEST = 1e-100
 
@@ -45,6 +48,22 @@ class Scheme:
         if type(dynamics) is not MeanFieldLangevin:  # whose functional has a check of its own
             some = grid.points[:: len(grid.points) // 4]
             require_weighted(dynamics, Measure(some, range(1, len(some) + 1), dynamics.space))
+
+    @functools.cached_property
+    @torch.no_grad()
+    def dependence(self) -> Dependence:
+        """Whether the rates may change with the time, and with the law."""
+        model = self.dynamics
+        if type(model) is MeanFieldLangevin:
+            cooling = not isinstance(model.sigma or model.temperature, Constant)
+            return Dependence(cooling, model.functional.interacts)
+
+        def coefficients(t: float, points: torch.Tensor, weights: torch.Tensor) -> list:
+            mu = Measure.unchecked(points, weights, model.space)
+            found = (f(t, mu) for f in (model.drift, model.diffusion, model.potential))
+            return [value for value in found if value is not None]
+
+        return dependence(model, coefficients, self.grid.points)
 
     @torch.no_grad()
     def rates(self, t: float, masses: np.ndarray) -> Rates:

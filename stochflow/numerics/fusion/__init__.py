@@ -6,6 +6,7 @@ a small vector machine. Anything that the stand-ins cannot do sends the function
     derivatives.py  gradients, for which the user's Python runs at every call
     values.py       values, for which it runs again only when something has changed
     steps.py        whole steps, for which it runs once for many
+    dependence.py   whether a function reads the time or the law
     comparison.py   the check against torch that each of these makes
     purity.py       the proof that this changes nothing, from what bytecode.py finds
     recording.py    the stand-ins for tensors, and the cache of what they have done before

@@ -113,6 +113,8 @@ class Graph:
             args = (a, b)
         if op == m.TOTAL and not args[0].varying:
             return args[0] * self.size
+        if op == m.TOTAL and args[0].op == m.MULTIPLY and not args[0].args[1].varying:
+            return args[0].args[0].apply(m.TOTAL) * args[0].args[1]
         if (op, *args) not in self.nodes:
             self.nodes[op, *args] = Node(self, op, args, 0)
         return self.nodes[op, *args]

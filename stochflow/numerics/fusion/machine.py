@@ -19,7 +19,7 @@ POINT, STORE, NOISE, DRAW, ACCUMULATE, SHARE, INPUT, CONSTANT, TOTAL, SHARED = r
 ADD, SUBTRACT, MULTIPLY, DIVIDE, MULTIPLY_ADD, LESS, LESS_EQUAL, EQUAL, WHERE = range(10, 19)
 ABS, FLOOR, SQRT, EXP, LOG, LOG1P, SIN, COS, TANH = range(19, 28)
 
-TILE_BYTES = 2048
+TILE_BYTES, _CACHE_BYTES = 2048, 2**22
 
 
 @reduction
@@ -138,6 +138,7 @@ def _work(
     (size, columns, n, all_steps, keep), (k0, k1, first_step, first_replica) = sizes, keys
     replicas, tiles, stride = totals.shape[0], totals.shape[1], n + 64 // source.itemsize
     drawn, ready = registers * stride, -1  # the random numbers follow the registers
+    far = n if source.nbytes > _CACHE_BYTES else 0  # the numbers to fetch ahead
     for task in range(*tasks):
         replica, tile = divmod(task, tiles)
         if only_once and tile:
@@ -160,14 +161,14 @@ def _work(
                     at = a * replicas * size + (replica * size + start) * b + c
                     ahead = at - c + (max(b, 4) + c) * n  # this column's share of a later tile
                     if op == POINT and step == 0:
-                        prefetch(source, ahead, n)
+                        prefetch(source, ahead, far)
                         _copy(r, t, 1, source, at, b, count)
                         _fill(r, t + count, source[at], n - count)
                     elif op == POINT:
-                        prefetch(between, home + (columns + a + c) * n, n * keep * (tiles > 16))
+                        prefetch(between, home + (columns + a + c) * n, far * keep)
                         _copy(r, t, 1, between, home + (a + c) * n, 1, n)
                     elif step == all_steps - 1:
-                        prefetch(sink, ahead, n)
+                        prefetch(sink, ahead, far)
                         _copy(sink, at, b, r, t, 1, count)
                     else:
                         _copy(between, home + (a + c) * n, 1, r, t, 1, n)

@@ -43,8 +43,9 @@ class Program:
         """The lanes of a tile, and the machine's table of streams."""
         # Whole vectors, so that a particle's result does not depend on its place in the tile.
         vector, streams = 256 // itemsize, self._assembly.streams
-        tiles = -(-self._size * itemsize // m.TILE_BYTES)
-        lanes = -(-self._size // (tiles * vector)) * vector
+        registers = self._assembly.passes[:, 3].max()  # with few, a longer tile fits the cache
+        tiles = -(-self._size * itemsize // (m.TILE_BYTES * (2 if registers <= 8 else 1)))
+        lanes = int(-(-self._size // (tiles * vector)) * vector)
         rooms = (s.width * (lanes if s.varying else 1) + philox.OVERRUN for s in streams)
         *starts, end = 0, *itertools.accumulate(rooms)
         rows = [(start, *stream) for start, stream in zip(starts, streams, strict=True)]

@@ -24,16 +24,14 @@ def on_the_line(
 
 
 def _total(width: int, total: Node) -> Node | None:
-    """Σ over particles of a factor times Σ over coordinates, as one sum."""
-    rest, factor = total.args[0], total.graph.leaf(m.CONSTANT, 1.0)
-    if rest.op == m.MULTIPLY and not (rest.args[1].varying or rest.args[1].level):
-        rest, factor = rest.args
+    """Σ over particles of Σ over coordinates, as one sum."""
+    rest = total.args[0]
     terms: list[Node] = []
     while len(terms) < width - 1 and rest.op == m.ADD:
         rest, term = rest.args
         terms.append(term)
     found = len(terms) == width - 1 and _common([[term] for term in [rest, *reversed(terms)]])
-    return (found[0] * factor).apply(m.TOTAL) if found and found[0].varying else None
+    return found[0].apply(m.TOTAL) if found and found[0].varying else None
 
 
 def _common(columns: Sequence[Sequence[Node]]) -> list[Node] | None:
