@@ -4,10 +4,11 @@ Given q, find y ≥ 0 with w = q + R y ≥ 0 and y·w = 0. A solution exists for
 the process does. `pushes` is Rᵀ, so that the push of a face is a contiguous row.
 """
 
-import numba
 import numpy as np
 
-compiled = numba.njit(cache=True, fastmath={"contract", "reassoc"}, error_model="numpy", nogil=True)
+from stochflow.numerics.caching import cached
+
+compiled = cached(fastmath={"contract", "reassoc"}, error_model="numpy", nogil=True)
 
 
 @compiled

@@ -7,6 +7,7 @@ one kind of event, an arrival at a station, and each visit costs one.
 import numba
 import numpy as np
 
+from stochflow.numerics.caching import cached
 from stochflow_rbm.network.layout import (
     BITS,
     EDGES,
@@ -151,7 +152,7 @@ def _visit(
 
 
 # The loop allocates nothing, and counting references to its arrays would take four times as long.
-@numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
+@cached(nogil=True, error_model="numpy", _nrt=False)
 def advance(
     rng: np.random.Generator,
     slices: int,

@@ -5,10 +5,11 @@ is the interior and row 1 + k is face k. With h_jr = x_j / (1 + c_r x_j), the ar
 z_r = Σ_j u_jr² h_jr in the interior, and lacks the term j = k on face k.
 """
 
-import numba
 import numpy as np
 
-_compiled = numba.njit(cache=True, fastmath=True, error_model="numpy", nogil=True)
+from stochflow.numerics.caching import cached
+
+_compiled = cached(fastmath=True, error_model="numpy", nogil=True)
 _ONE, _TWO = np.float32(1), np.float32(2)
 
 
