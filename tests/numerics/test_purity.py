@@ -130,6 +130,7 @@ def holding(value):
         functools.partial(helper, power=3),
         holding(types.SimpleNamespace(read=helper, unused=GENERATOR)),
         holding(collections.namedtuple("Pair", "read other")(helper, 1)),
+        lambda x: functools.reduce(torch.mul, x.unbind(-1)),
         Model(),
         Model().drift,
         Scaled(),

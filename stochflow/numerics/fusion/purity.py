@@ -27,7 +27,9 @@ _ARRAYS = (Tensor, torch.nn.Parameter, np.ndarray)
 _BUILTINS = "abs enumerate float int len list max min pow range reversed sum super tuple zip"
 _MAKERS = "arange as_tensor diag eye full linspace ones tensor zeros"
 _IN_TORCH = {*OPERATIONS, *_MAKERS.split(), *dir(Tensor), "linalg_vector_norm"}
-_FUNCTIONS = {id(getattr(builtins, name)) for name in _BUILTINS.split()}
+_FUNCTIONS = {id(getattr(builtins, name)) for name in _BUILTINS.split()} | {
+    id(f) for f in (functools.reduce, operator.add, operator.mul)
+}
 _LIFE_CYCLE = (
     "init new repr str eq ne hash setattr delattr getstate setstate getnewargs reduce replace "
     "init_subclass class_getitem post_init attrs_init attrs_post_init attrs_pre_init annotate_func"

@@ -1,11 +1,11 @@
-"""Euler's steps down the functionals that see no pairs."""
+"""Euler's steps down each functional."""
 
 import jax
 import jax.numpy as jnp
 import torch
 
 import stochflow as sf
-from tests.benchmarks.matrix import runs, scripts
+from tests.benchmarks.matrix import pair_functionals, runs, scripts
 from tests.benchmarks.matrix.cells import Cell, Row
 from tests.benchmarks.matrix.dynamics import well
 from tests.benchmarks.matrix.integrators import double_well
@@ -100,4 +100,5 @@ ROWS = {
     "moments": Row(moments),
     "sum": Row(summed),
     "scaled": Row(scaled),
+    **pair_functionals.ROWS,
 }

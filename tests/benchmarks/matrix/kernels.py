@@ -1,12 +1,9 @@
 """Euler's steps of the MMD flow to ten atoms, for each kernel. Length scales are √d.
 
 The subclass is the same formula as a `profile` or as `features`. "bare" is a Gaussian written as a
-`Kernel.__call__`. At N = 10⁶ only the routes that cost O(N) are timed. These are left out to save
-time:
-
-- "cosine" at N = 10⁴ and d = 100, and the subclass of "polynomial" at N = 10⁶ and d = 100
-- the command at d = 100 for N ≥ 10⁴, since it builds the same objects as the built-in
-- torch at N = 10⁶ and d = 100, where JAX was faster
+`Kernel.__call__`. At N = 10⁶ only the routes that cost O(N) are timed, and at d = 100 without
+torch, which loses to JAX there. Two more cells pass 10¹⁰ terms a step and have no matrix products:
+"cosine" at N = 10⁴ and d = 100, and the subclass of "polynomial" at N = 10⁶ and d = 100.
 """
 
 import functools
@@ -56,7 +53,7 @@ def flow(ours, table, drifts, n, d, dtype):
         return scripts.numpy_euler(functools.partial(drift, np), x0)
 
     sides = {name: functools.partial(scripted, functional) for name, functional in ours.items()}
-    if table and (n == 100 or d < 100):
+    if table:
         settings = {"type": "mean-field-langevin", "sigma": 1, "functional": table}
         sides["command"] = lambda: runs.stepping(runs.from_file(settings, n, d, dtype))
     return Cell(sides, {name: functools.partial(peer, name, f) for name, f in drifts.items()})

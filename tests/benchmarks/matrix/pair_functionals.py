@@ -3,8 +3,6 @@
 "interaction" has the Gaussian kernel and "mmd" the linear one, since the kernels have a family of
 their own. Their subclasses write only `value`. The subclass of "ksd" has a user's kernel, and that
 of the network a user's activation. A network has d inputs, and 1,000 examples, or 32 at N = 10⁶.
-To save time, "mmd" at N = 10⁶ and d = 100 is left to the linear kernel's row, and the command at
-d = 100 is timed only for N = 100.
 """
 
 import math
@@ -47,8 +45,6 @@ class MeanGap(sf.Functional):
 
 
 def mmd(n, d, dtype):
-    if n * d == 10**8:
-        return None
     atoms = kernels.atoms_in(d)
     ours = {
         "built-in": sf.functionals.MMD(sf.kernels.Linear(), atoms),
