@@ -45,13 +45,21 @@ def repeated(call):
 
 def seconds(side):
     """The best time for one unit of a side's work, after a first call that may compile."""
-    best = _best(side())
     gc.collect(0)
-    time.sleep(0.005)  # lets this side's threads stop spinning
-    return best
+    return _best(side())
+
+
+def _settle():
+    """Wait until the idle threads of the last side have stopped spinning."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.004)
+        if time.process_time() - used < 0.001:
+            return
 
 
 def _best(work):
+    _settle()
     count, samples = 1, []
 
     def sample():
