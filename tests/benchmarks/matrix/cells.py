@@ -68,10 +68,11 @@ def _best(work):
         return time.perf_counter() - began
 
     sample()
-    count = getattr(work, "least", 1)
+    count = least = getattr(work, "least", 1)
     while (taken := sample()) < _SAMPLE:
         count = int(count * min(30, 1.5 * _SAMPLE / taken)) + 1
     samples.append(taken)
-    while len(samples) < _ROUNDS and sum(samples) < _PATIENCE:
+    # A larger count may have been the first to need threads, and so have compiled.
+    while len(samples) < _ROUNDS and (sum(samples) < _PATIENCE or count > least):
         samples.append(sample())
     return min(samples) / count * getattr(work, "scale", 1)
