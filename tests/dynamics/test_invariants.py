@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stochflow as sf
-from stochflow.density import Grid, evolve, scheme, stationary
+from stochflow.density import Grid, evolve, rates, scheme, stationary
 from stochflow.dynamics import SDE, MeanFieldLangevin, equations
 from tests.support import cloud, experiment, final, langevin, within_errors
 
@@ -121,7 +121,7 @@ def the_stationary_law_annihilates_the_generator(model):
 def the_grid_operator_is_the_adjoint(model):
     def holds(dynamics, grid):
         masses = cloud(model.seed, len(grid.points), weighted=True).weights.numpy()
-        operator = scheme.Scheme(dynamics, grid).rates(0, masses).generator()
+        operator = scheme.Scheme(dynamics, grid).rates(0, masses).generator.matrix()
         exact = dynamics.generator(model.f, 0, grid.measure(masses, dynamics.space)).numpy()
         inside = (grid.points.abs() < 1.4).all(-1).numpy()
         return abs(operator.T @ model.f(grid.points).numpy() - exact)[inside].max() < 0.02
@@ -134,7 +134,7 @@ def the_grid_operator_is_the_adjoint(model):
 
 def mass_and_sign_are_kept(model):
     masses = np.full(300, 1 / 300)
-    operator = scheme.Scheme(model.sde(), GRID).rates(0, masses).generator().toarray()
+    operator = scheme.Scheme(model.sde(), GRID).rates(0, masses).generator.matrix().toarray()
     conservative = (
         abs(operator.sum(0)).max() < 1e-9 and (operator - np.diag(np.diag(operator))).min() >= 0
     )
@@ -211,7 +211,9 @@ FAULTS = {
         equations, "noise_induced_drift", lambda drift, *_: 0 * drift
     ),
     "the sign of the drift": sabotage(MeanFieldLangevin, "drift", lambda drift, *_: -drift),
-    "the sign of the jump rates": sabotage(scheme, "exprel", lambda factor, *_: -factor),
+    "the sign of the jump rates": sabotage(
+        rates, "Generator", lambda a, jumps, offsets, fastest: type(a)(-jumps, offsets, fastest)
+    ),
     "the sign of the interaction": sabotage(
         sf.functionals.Interaction, "first_variation", lambda v, *_: -v
     ),
