@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+import psutil
+
 INTERFACES = ("built-in", "subclass", "command")
 SIZES = tuple(itertools.product((100, 10**4, 10**6), (1, 2, 10, 100), ("float64", "float32")))
 MOST_PAIR_COORDINATES = 10**10
@@ -45,7 +47,7 @@ def repeated(call):
 
 def seconds(side):
     """The best time for one unit of a side's work, after a first call that may compile."""
-    gc.collect(0)
+    gc.collect(2 if psutil.Process().memory_info().rss > 3e9 else 0)
     return _best(side())
 
 
