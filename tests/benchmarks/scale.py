@@ -94,7 +94,7 @@ def threads():
         times = []
         for count in (1, 2):
             torch.set_num_threads(count)
-            times.append(seconds(experiment(model, 10**6, 60).run))
+            times.append(seconds(experiment(model, 10**6, 300).run))
         print(f"{model}, N = 1e6: two threads are {times[0] / times[1]:.2f} times as fast as one")
 
 
@@ -105,7 +105,7 @@ def workers():
                 lambda seed: experiment(
                     "cosine MMD",
                     100,
-                    2000,
+                    5000,
                     seed=seed,
                     metrics={"G": sf.metrics.Objective()},
                     record_every=10,

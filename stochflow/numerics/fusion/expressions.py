@@ -115,6 +115,10 @@ class Graph:
             return args[0] * self.size
         if op == m.TOTAL and args[0].op == m.MULTIPLY and not args[0].args[1].varying:
             return args[0].args[0].apply(m.TOTAL) * args[0].args[1]
+        if op == m.TOTAL and args[0].op == m.SUBTRACT:
+            a, b = args[0].args
+            if not b.varying and b.level > a.level:  # as for x − mean, which then needs no pass
+                return a.apply(m.TOTAL) - b * self.size
         if (op, *args) not in self.nodes:
             self.nodes[op, *args] = Node(self, op, args, 0)
         return self.nodes[op, *args]
