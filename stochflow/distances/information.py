@@ -18,7 +18,7 @@ from stochflow.distances.neighbours import (
 )
 from stochflow.distances.pairs import each_replica, followed, pair, per_replica
 from stochflow.errors import InputError
-from stochflow.laws import Atoms, Law, Measure
+from stochflow.laws import Atoms, Law, Measure, Normal
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.numerics.compiled import array, serial
 
@@ -152,17 +152,10 @@ def _binned(mu: Measure, nu: Measure | Law) -> float:
 
 def _outside_support(nu: Law, least: float, most: float) -> float:
     """∞ if an extreme point has density zero, which a wide outer bin would hide."""
-    inside = vars(nu).setdefault("_inside", [math.inf, -math.inf])
-    if least < inside[0] or most > inside[1]:
-        try:
-            if (
-                nu.log_density(torch.tensor([[least], [most]], dtype=torch.float64)).min()
-                == -math.inf
-            ):
-                return math.inf
-        except NotImplementedError:
-            return 0.0
-        inside[:] = min(least, inside[0]), max(most, inside[1])
+    if type(nu) is not Normal:
+        with contextlib.suppress(NotImplementedError):
+            ends = torch.tensor([[least], [most]], dtype=torch.float64)
+            return math.inf if nu.log_density(ends).min() == -math.inf else 0.0
     return 0.0
 
 

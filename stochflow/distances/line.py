@@ -9,7 +9,7 @@ from torch import Tensor
 
 from stochflow.errors import InputError
 from stochflow.laws import Law, Measure
-from stochflow.numerics.compiled import array
+from stochflow.numerics.compiled import array, own_array
 from stochflow.numerics.sorting import sort_rows
 from stochflow.numerics.transport import Quantiles
 
@@ -45,8 +45,8 @@ def rows(mu: Measure) -> tuple[np.ndarray, np.ndarray]:
     """`in_order` for a measure on the line, with a row for each replica."""
 
     def sort() -> tuple[np.ndarray, np.ndarray]:
-        x = mu.points.numpy(force=True)
-        return in_order(x.copy().reshape(-1, x.shape[-2]), row_weights(mu))
+        x = own_array(mu.points.cpu(), mu.points, -1, mu.size)
+        return in_order(x.copy(), row_weights(mu))
 
     return mu.remember("rows", sort)
 

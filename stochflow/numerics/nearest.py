@@ -32,12 +32,20 @@ def nearest(
     if period is None and max(n, len(x)) <= _FEW:
         keys = _among_few(y, x, k + own, mask)
     # A tree prunes little unless it has more levels than there are coordinates.
-    elif period is None and d > 5 and n < 2 ** (d + 8):
+    elif period is None and d > 5 and n < 2 ** min(60, _spanned(y) + 8):
         keys = _by_products(y, x, k + own, mask)
     else:
         tree, keys = _tree(y), np.empty((len(x), k + own), np.int64)
         _search(20.0 * k * x.size, tree, tree if own else _tree(x), period or math.inf, mask, keys)
     return (keys[:, -1] & ~mask).view(float), keys[:, own:] & mask
+
+
+def _spanned(y: np.ndarray) -> int:
+    """The directions that hold nearly all of the variance. Few points are not worth the look."""
+    if len(y) < 20_000 or not np.isfinite(some := y[:: len(y) // 1000]).all():
+        return y.shape[1]
+    variances = np.linalg.eigvalsh(np.cov(some.T))
+    return int((variances.cumsum() > 1e-3 * variances.sum()).sum())
 
 
 @inline

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -129,3 +130,10 @@ def test_replicas_on_the_line_have_their_own_kl(target):
         assert kl(sf.Measure(x), target).tolist() == pytest.approx(
             [kl(z, target).item() for z in x]
         )
+
+
+def test_kl_does_not_remember_a_support_that_an_earlier_call_spanned():
+    law = stats.rv_histogram(([1, 0, 1], [0, 1, 2, 3]), density=True).freeze()
+    target, u = sf.laws.as_law(law, "target"), np.linspace(0.01, 0.99, 200)
+    assert sf.distances.kl(np.r_[u, u + 2], target).isfinite()
+    assert sf.distances.kl(1.05 * u, target).isinf()
