@@ -38,7 +38,7 @@ def variance(points: Tensor, weights: Tensor, equal: bool) -> Tensor | None:
 
 
 def _moment(values: Tensor, weights: Tensor | None, axis: int, order: int) -> Tensor | None:
-    x = _array(values, values.dtype) if type(values) is Tensor else None
+    x = _array(values, values.dtype)
     if x is None or not x.size:
         return None
     w = _EQUAL[values.dtype] if weights is None else _array(weights, values.dtype)

@@ -68,6 +68,13 @@ def share(count: int, thread: int, threads: int) -> tuple[int, int]:
     return count * index // threads, count * (index + 1) // threads
 
 
+@inline
+def aligned(size: int, like: np.ndarray) -> np.ndarray:
+    """An empty array that starts on a cache line."""
+    memory = np.empty(size + 16, like.dtype)
+    return memory[-np.int64(memory.ctypes.data) % 64 // like.itemsize :][:size]
+
+
 def compilable(*tensors: Tensor) -> bool:
     """Whether a compiled loop may read these: on the CPU, with no gradient being recorded."""
     recording = torch.is_grad_enabled()

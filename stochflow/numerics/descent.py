@@ -11,9 +11,9 @@ import numba
 import numpy as np
 import torch
 
-from stochflow.numerics.compiled import PARALLEL_NANOSECONDS, Loop, serial, share
+from stochflow.numerics.compiled import PARALLEL_NANOSECONDS, Loop, aligned, serial, share
 from stochflow.numerics.multiply import add_dots, dots
-from stochflow.numerics.pairwise import STRIDE, aligned, call
+from stochflow.numerics.pairwise import STRIDE, call
 
 MAX_NEURONS = 2**14
 _EXAMPLES, _NEURONS = 32, 128  # in a block

@@ -9,6 +9,7 @@ import numba
 import numpy as np
 import torch
 
+from stochflow.numerics.compiled import aligned
 from stochflow.numerics.elementary import own_exp, own_tanh
 from stochflow.numerics.fusion import Symbol, machine
 from stochflow.numerics.fusion.assembler import Assembly
@@ -16,7 +17,7 @@ from stochflow.numerics.fusion.expressions import Column, Node, Unsupported, pul
 from stochflow.numerics.fusion.machine import _arithmetic, _function
 from stochflow.numerics.fusion.purity import Proof
 from stochflow.numerics.fusion.recording import Tape
-from stochflow.numerics.pairwise import STRIDE, aligned, transform
+from stochflow.numerics.pairwise import STRIDE, transform
 
 _REGISTER_BYTES, _MAX_NODES = 4096, 50_000
 

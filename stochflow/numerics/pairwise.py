@@ -20,6 +20,7 @@ from stochflow.numerics.compiled import (
     EXACT,
     PARALLEL_NANOSECONDS,
     Loop,
+    aligned,
     inline,
     serial,
     share,
@@ -104,13 +105,6 @@ class Plan:
         out = np.zeros((layers, replicas, m, self.width))
         _sums(cost, y, w, x, self.forms, self.code, numbers, self.pulls, out)
         return out[0] if layers == 1 else out.sum(0)
-
-
-@inline
-def aligned(size: int, like: np.ndarray) -> np.ndarray:
-    """An empty array that starts on a cache line."""
-    memory = np.empty(size + 16, like.dtype)
-    return memory[-np.int64(memory.ctypes.data) % 64 // like.itemsize :][:size]
 
 
 def _call(_: Any, address: Any, matrices: Any, entries: Any, numbers: Any) -> Any:

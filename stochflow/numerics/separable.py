@@ -5,8 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from stochflow.numerics.compiled import Loop, inline, serial, share
-from stochflow.numerics.pairwise import aligned
+from stochflow.numerics.compiled import Loop, aligned, inline, serial, share
 
 MAX_TERMS = 32  # the loop is unrolled, and compiled for each length of the series
 _TILE = 64

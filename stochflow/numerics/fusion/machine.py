@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from stochflow.numerics import philox
-from stochflow.numerics.compiled import Loop, inline, reduction, serial, share
+from stochflow.numerics.compiled import Loop, aligned, inline, reduction, serial, share
 from stochflow.numerics.elementary import any_log, exp, log1p, tanh, unit_circle
 from stochflow.numerics.prefetch import prefetch
 
@@ -209,9 +209,8 @@ def _scratch(
     """Each thread's registers, which start on a cache line, and its space for drawing noise."""
     line = 64 // like.itemsize
     size = ((passes[:, 3].max() * (lanes + line) + streams[-1, 0]) // line + 2) * line
-    memory = np.empty(threads * size + line, like.dtype)
-    first = -np.int64(memory.ctypes.data) % 64 // like.itemsize
-    return memory[first : first + threads * size].reshape(threads, size), philox.scratch(threads)
+    memory = aligned(threads * size, like)[: threads * size]
+    return memory.reshape(threads, size), philox.scratch(threads)
 
 
 @Loop

@@ -80,9 +80,7 @@ class Tape:
             shape = value.shape  # type: ignore[assignment]
         else:
             raise Unsupported
-        found = self.known.get((start, (), shape))
-        if found is None:
-            found = self.data(start, (), shape, lambda k: self.graph.leaf(machine.INPUT, start + k))
+        found = self.data(start, (), shape, lambda k: self.graph.leaf(machine.INPUT, start + k))
         mask = type(value) is bool or getattr(value, "dtype", None) is torch.bool
         return self.apply("truth", (found,)) if mask else found
 
