@@ -17,9 +17,9 @@ from .errors import RunError as RunError
 from .errors import StochflowError as StochflowError
 from .experiment import stopping as stopping
 from .experiment.definition import Experiment as Experiment
-from .experiment.result import Result as Result
-from .experiment.result import load as load
-from .experiment.sweeps import sweep as sweep
+from .experiment.results.result import Result as Result
+from .experiment.results.result import load as load
+from .experiment.sweeps.sweep import sweep as sweep
 from .functionals import Functional as Functional
 from .integrators import Integrator as Integrator
 from .integrators import State as State

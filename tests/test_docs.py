@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from stochflow.cli.study import Study
-from stochflow.experiment.sweeps import labelled_axes
+from stochflow.experiment.sweeps.sweep import labelled_axes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from stochflow.errors import InputError, positive, whole
+from stochflow.errors import InputError
 from stochflow.transforms import Estimate, Inverter
 from stochflow.transforms.base import Transform
+from stochflow.validation import positive, whole
 from stochflow_laplace.arrays import some
 from stochflow_laplace.probe import Probe
 from stochflow_laplace.sampling import Samples

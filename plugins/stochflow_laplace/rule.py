@@ -5,9 +5,10 @@ from abc import abstractmethod
 import attrs
 import numpy as np
 
-from stochflow.errors import InputError, whole
+from stochflow.errors import InputError
 from stochflow.transforms import Estimate, Inverter
 from stochflow.transforms.base import Transform
+from stochflow.validation import whole
 from stochflow_laplace.auto import Auto
 from stochflow_laplace.sampling import Samples
 

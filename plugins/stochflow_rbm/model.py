@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics
-from stochflow.errors import AccuracyWarning, InputError, positive, whole
+from stochflow.errors import AccuracyWarning, InputError
 from stochflow.laws import Measure
 from stochflow.registry import instance
+from stochflow.validation import positive, whole
 from stochflow_rbm import checks, conditions, structure
 from stochflow_rbm.integrator import Orthant
 from stochflow_rbm.laws.base import StationaryLaw

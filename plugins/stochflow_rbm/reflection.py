@@ -6,7 +6,7 @@ the process does. `pushes` is Rᵀ, so that the push of a face is a contiguous r
 
 import numpy as np
 
-from stochflow.numerics.caching import cached
+from stochflow.jit import cached
 
 compiled = cached(fastmath={"contract", "reassoc"}, error_model="numpy", nogil=True)
 

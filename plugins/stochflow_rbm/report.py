@@ -11,8 +11,8 @@ from stochflow.cli.building import build
 from stochflow.cli.output import note, output_folder
 from stochflow.cli.settings import known_keys
 from stochflow.errors import InputError
-from stochflow.files import atomic
-from stochflow.tables import table
+from stochflow.io.files import atomic
+from stochflow.io.tables import table
 from stochflow.transforms import Estimate
 from stochflow_rbm import checks
 from stochflow_rbm.laws.base import StationaryLaw

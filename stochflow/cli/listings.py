@@ -6,8 +6,8 @@ import typer
 
 from stochflow.cli.output import note
 from stochflow.errors import StochflowError
+from stochflow.io.tables import table
 from stochflow.registry import component, components, installed
-from stochflow.tables import table
 
 
 def examples(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stochflow.errors import InputError
-from stochflow.files import require_writable, unused
+from stochflow.io.files import require_writable, unused
 
 
 def output_folder(out: Path | None, source: str, files: Sequence[str]) -> Path:

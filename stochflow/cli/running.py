@@ -13,10 +13,10 @@ import typer
 from stochflow.cli.options import Out, Overrides, Source
 from stochflow.cli.output import note, output_folder
 from stochflow.errors import InputError, RunError, StochflowError
-from stochflow.files import unused
+from stochflow.io.files import unused
 
 if TYPE_CHECKING:
-    from stochflow.experiment.result import Result
+    from stochflow.experiment.results.result import Result
 
 FIGURES = ("metrics.png", "metrics.pdf", "final.png", "final.pdf")
 CHECKPOINTS = "stochflow-checkpoints"
@@ -36,9 +36,9 @@ def run(
     An interrupted run goes on when the command is repeated with the same --out.
     """
     from stochflow.cli.study import Study
-    from stochflow.experiment.stacking import grid
-    from stochflow.experiment.sweeps import labelled_axes, sweep_axes
-    from stochflow.experiment.termination import Terminable
+    from stochflow.experiment.results.stacking import grid
+    from stochflow.experiment.run.sigterm import Terminable
+    from stochflow.experiment.sweeps.sweep import labelled_axes, sweep_axes
 
     study = Study(source, overrides or [])
     axes = labelled_axes(study.axes)
@@ -103,7 +103,7 @@ def _salvage(partial: "Result | None", folder: Path, error: BaseException) -> No
 
 
 def _report(result: "Result", folder: Path) -> None:
-    from stochflow.experiment.summary import summary
+    from stochflow.experiment.results.summary import summary
 
     result.save(folder / "result.nc")
     if not result.failures:

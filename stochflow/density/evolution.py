@@ -13,10 +13,11 @@ from stochflow.density.projection import project
 from stochflow.density.rates import Rates
 from stochflow.density.scheme import Scheme
 from stochflow.dynamics import Dynamics
-from stochflow.errors import InputError, positive
+from stochflow.errors import InputError
 from stochflow.laws.convert import LawLike
 from stochflow.numerics.inputs import as_tensor
 from stochflow.numerics.markov import propagate
+from stochflow.validation import positive
 
 _MAX_JUMPS, _LOOKS = 1e12, 32
 

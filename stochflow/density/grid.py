@@ -8,9 +8,10 @@ import attrs
 import numpy as np
 import torch
 
-from stochflow.errors import InputError, whole
+from stochflow.errors import InputError
 from stochflow.laws import Box, Euclidean, Measure, Space, Torus
 from stochflow.numerics.inputs import as_tensor
+from stochflow.validation import whole
 
 MAX_CELLS = 2**22
 

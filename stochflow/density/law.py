@@ -93,7 +93,7 @@ class Density(Law):
 
     def plot(self) -> "Figure":
         """A curve, or a map in two dimensions."""
-        from stochflow.figures import panels
+        from stochflow.io.figures import panels
 
         figure, ((ax,),) = panels()
         if self.dimension == 1:

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import splu
 
 from stochflow.density.grid import Grid
 from stochflow.errors import InputError
-from stochflow.numerics.compiled import inline, serial
+from stochflow.jit import inline, serial
 from stochflow.numerics.elementary import decay, horner
 from stochflow.numerics.markov import Generator
 

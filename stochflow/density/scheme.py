@@ -13,9 +13,9 @@ from stochflow.dynamics.calculus import has_potential, require_weighted
 from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.numerics.fusion.dependence import Dependence, dependence
-from stochflow.numerics.inputs import of_type
 from stochflow.numerics.noise import Noise
 from stochflow.schedules import Constant
+from stochflow.validation import of_type
 
 _LIGHTEST = 1e-100
 

@@ -10,7 +10,7 @@ from stochflow.kernels.stein import Stein
 from stochflow.laws import Box, Measure, as_law
 from stochflow.laws.adoption import adopt, require_positive_density
 from stochflow.laws.convert import LawLike, as_measure
-from stochflow.numerics.inputs import of_type
+from stochflow.validation import of_type
 
 
 def mmd2(mu: LawLike, nu: LawLike, kernel: Kernel, *, unbiased: bool = False) -> Tensor:

@@ -18,9 +18,10 @@ from stochflow.distances.neighbours import (
 )
 from stochflow.distances.pairs import each_replica, followed, pair, per_replica
 from stochflow.errors import InputError
+from stochflow.jit import serial
 from stochflow.laws import Atoms, Law, Measure, Normal
 from stochflow.laws.convert import LawLike, as_measure
-from stochflow.numerics.compiled import array, serial
+from stochflow.numerics.compiled import array
 
 
 def kl(mu: LawLike, nu: LawLike) -> Tensor:

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.special import digamma
 
 from stochflow.distances import line
+from stochflow.jit import reduction
 from stochflow.laws import Measure
-from stochflow.numerics.compiled import array, reduction
+from stochflow.numerics.compiled import array
 from stochflow.numerics.elementary import any_log, log
 from stochflow.numerics.nearest import nearest
 

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from stochflow.distances.pairs import each_replica, followed, pair
 from stochflow.distances.transport import ground_cost, order, require_few_pairs
-from stochflow.errors import InputError, positive
+from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.numerics.compiled import array
 from stochflow.numerics.sinkhorn import RANGE, SINGLE_RANGE, Plan
+from stochflow.validation import positive
 
 _ROUNDS, _SWEEPS, _TOLERANCE = 2000, 20, 1e-6
 

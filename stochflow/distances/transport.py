@@ -9,12 +9,13 @@ from torch import Tensor
 
 from stochflow.distances import line
 from stochflow.distances.pairs import each_replica, followed, pair, per_replica
-from stochflow.errors import InputError, finite, whole
+from stochflow.errors import InputError
 from stochflow.laws import Law, Measure, Normal
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.numerics.autodiff import safe_sqrt
 from stochflow.numerics.compiled import array, room
 from stochflow.numerics.transport import Quantiles, merged_cost, plain_cost, row_costs
+from stochflow.validation import finite, whole
 
 MAX_PAIRS = 2 * 10**8
 _PROJECTED = 2**24  # The most projections of points that are held at once, or kept.

@@ -11,7 +11,8 @@ from stochflow.dynamics.calculus import noise_induced_drift
 from stochflow.errors import InputError, unknown
 from stochflow.laws import Euclidean, Measure, Space
 from stochflow.numerics.fusion import Clock
-from stochflow.numerics.inputs import Number, as_tensor, of_type, placed, tensor_like
+from stochflow.numerics.inputs import Number, as_tensor, placed, tensor_like
+from stochflow.validation import of_type
 
 Coefficient = Callable[..., Any] | Any
 

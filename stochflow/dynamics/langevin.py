@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics.base import Dynamics
-from stochflow.errors import InputError, positive
+from stochflow.errors import InputError
 from stochflow.functionals import Functional
 from stochflow.functionals.replay import replayed_gradient
 from stochflow.laws import Euclidean, Law, Measure, Space, as_law
@@ -19,9 +19,10 @@ from stochflow.laws.spaces import PhaseSpace
 from stochflow.numerics.autodiff import root
 from stochflow.numerics.compiled import room
 from stochflow.numerics.fusion import Clock
-from stochflow.numerics.inputs import Number, of_type, parameter
+from stochflow.numerics.inputs import Number, parameter
 from stochflow.numerics.noise import Noise
 from stochflow.schedules.base import Constant, Schedule, ScheduleLike, as_schedule
+from stochflow.validation import of_type, positive
 
 D = TypeVar("D", bound=Dynamics)
 

@@ -14,19 +14,19 @@ import torch
 
 from stochflow import registry
 from stochflow.dynamics import Dynamics
-from stochflow.errors import InputError, positive, unknown, whole
-from stochflow.experiment import checkpoints
-from stochflow.experiment.records import valid_metrics
-from stochflow.experiment.result import Result
-from stochflow.experiment.run import Run
+from stochflow.errors import InputError, unknown
+from stochflow.experiment.results.result import Result
+from stochflow.experiment.run import checkpoints
+from stochflow.experiment.run.loop import Run
+from stochflow.experiment.run.records import valid_metrics
 from stochflow.experiment.stopping import Rule, StoppingRule
-from stochflow.files import PathLike
 from stochflow.integrators import Integrator
+from stochflow.io.files import PathLike
 from stochflow.laws import Atoms, Law, Measure, as_law
 from stochflow.laws.convert import LawLike, in_dimension
 from stochflow.metrics.base import MetricLike
-from stochflow.numerics.inputs import function, of_type
 from stochflow.numerics.noise import MAX_STEPS, valid_seed
+from stochflow.validation import function, of_type, positive, whole
 
 DTYPES = {"float64": torch.float64, "float32": torch.float32}
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import attrs
 import numpy as np
 
-from stochflow.errors import finite, positive, unknown, whole
-from stochflow.numerics.inputs import checked, of_type
+from stochflow.errors import unknown
+from stochflow.validation import checked, finite, of_type, positive, whole
 
 Rule = Callable[[Mapping[str, np.ndarray]], bool]
 

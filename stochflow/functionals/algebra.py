@@ -9,8 +9,9 @@ from torch import Tensor
 
 from stochflow.functionals.base import Functional
 from stochflow.laws import Measure
-from stochflow.numerics.inputs import Number, checked, of_type, parameter, several
+from stochflow.numerics.inputs import Number, parameter
 from stochflow.numerics.noise import Noise
+from stochflow.validation import checked, of_type, several
 
 
 @attrs.frozen(eq=False)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as nn
 
-from stochflow.errors import InputError, unknown, whole
+from stochflow.errors import InputError, unknown
 from stochflow.functionals.base import Functional
 from stochflow.kernels.tiles import bounded, tile_size
 from stochflow.laws import Measure
@@ -21,6 +21,7 @@ from stochflow.numerics.descent import MAX_NEURONS, single_pass
 from stochflow.numerics.formulas import recorder
 from stochflow.numerics.inputs import as_tensor, placed
 from stochflow.numerics.noise import Noise
+from stochflow.validation import whole
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,

@@ -11,7 +11,7 @@ from stochflow.kernels import InverseMultiquadric, Kernel
 from stochflow.laws import Atoms, Law, Measure
 from stochflow.laws.adoption import adopt
 from stochflow.laws.convert import as_measure, law_field
-from stochflow.numerics.inputs import checked, of_type
+from stochflow.validation import checked, of_type
 
 
 def _symmetric(kernel: Kernel, mu: Measure) -> Kernel:

@@ -14,7 +14,8 @@ from stochflow.laws import Measure
 from stochflow.laws.measure import aligned
 from stochflow.numerics import autodiff
 from stochflow.numerics.fusion import Proof, fused_gradient, fused_value
-from stochflow.numerics.inputs import Number, along, checked, function, parameter
+from stochflow.numerics.inputs import Number, along, parameter
+from stochflow.validation import checked, function
 
 
 @attrs.frozen(eq=False)

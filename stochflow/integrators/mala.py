@@ -9,12 +9,13 @@ from torch import Tensor
 
 from stochflow.dynamics import Dynamics, MeanFieldLangevin
 from stochflow.dynamics.calculus import has_potential, is_plain
-from stochflow.errors import InputError, positive, whole
+from stochflow.errors import InputError
 from stochflow.functionals.replay import replayed_gradient
 from stochflow.integrators.base import Integrator, State
 from stochflow.laws import Measure
-from stochflow.numerics.inputs import Number, checked
+from stochflow.numerics.inputs import Number
 from stochflow.numerics.noise import Noise
+from stochflow.validation import checked, positive, whole
 
 _STUCK = 0.02
 

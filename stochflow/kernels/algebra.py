@@ -17,7 +17,8 @@ from stochflow.kernels.radial import is_radial
 from stochflow.kernels.stationary import StationaryKernel
 from stochflow.kernels.tiles import tiled_sum
 from stochflow.laws import Measure, Space
-from stochflow.numerics.inputs import Number, checked, of_type, parameter, several
+from stochflow.numerics.inputs import Number, parameter
+from stochflow.validation import checked, of_type, several
 
 
 def _total(terms: Iterable[Tensor]) -> Tensor:

@@ -11,15 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.errors import InputError, positive
+from stochflow.errors import InputError
 from stochflow.kernels.features import MAX_FEATURES, FeatureKernel, outer
 from stochflow.laws import Space
 from stochflow.laws.measure import as_points
 from stochflow.numerics.fourier import cosine_sum
-from stochflow.numerics.inputs import as_tensor, checked, placed
+from stochflow.numerics.inputs import as_tensor, placed
 from stochflow.numerics.radial import scaled
 from stochflow.numerics.separable import MAX_TERMS, separable_nanoseconds, separable_sum
 from stochflow.numerics.waves import wave_nanoseconds, wave_sum
+from stochflow.validation import checked, positive
 
 
 def _series(name: str, value: Sequence[float]) -> Tensor:

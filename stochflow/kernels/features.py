@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.errors import positive, whole
 from stochflow.kernels.arrays import per_coordinate
 from stochflow.kernels.base import Kernel
 from stochflow.kernels.tiles import bounded, tile_size, tiled_sum
@@ -20,10 +19,11 @@ from stochflow.laws.measure import as_points
 from stochflow.numerics import autodiff
 from stochflow.numerics.fusion import fused_gradient
 from stochflow.numerics.fusion.expressions import Unsupported
-from stochflow.numerics.inputs import Number, along, checked, parameter, placed
+from stochflow.numerics.inputs import Number, along, parameter, placed
 from stochflow.numerics.noise import Noise
 from stochflow.numerics.polynomial import polynomial_sum
 from stochflow.numerics.waves import wave_sum
+from stochflow.validation import checked, positive, whole
 
 MAX_FEATURES = 2**16
 

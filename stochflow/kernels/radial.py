@@ -9,16 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.errors import InputError, finite, positive
+from stochflow.errors import InputError
 from stochflow.kernels.arrays import per_coordinate
 from stochflow.kernels.base import Kernel
 from stochflow.kernels.stationary import StationaryKernel
 from stochflow.laws import Space
 from stochflow.numerics import radial
 from stochflow.numerics.autodiff import safe_sqrt
-from stochflow.numerics.inputs import Number, along, checked, parameter
+from stochflow.numerics.inputs import Number, along, parameter
 from stochflow.numerics.radial import Profile
 from stochflow.numerics.scan import SCANNABLE, scan_sum
+from stochflow.validation import checked, finite, positive
 
 
 @attrs.frozen(eq=False)

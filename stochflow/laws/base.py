@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from stochflow.derived import Derived
-from stochflow.errors import InputError, whole
+from stochflow.errors import InputError
 from stochflow.numerics import autodiff
 from stochflow.numerics.noise import Noise
+from stochflow.validation import whole
 
 
 class Law(Derived):

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from torch import distributions
 
-from stochflow.errors import InputError, whole
+from stochflow.errors import InputError
 from stochflow.laws.base import Law
 from stochflow.laws.families import Atoms, Normal, Repeated
 from stochflow.laws.foreign import SciPyLaw, TorchLaw
 from stochflow.laws.measure import Measure, same_dimension
-from stochflow.numerics.inputs import checked
+from stochflow.validation import checked, whole
 
 LawLike = Any
 """A `Law`, a number, an array, a `Measure`, a torch distribution or a frozen SciPy one."""

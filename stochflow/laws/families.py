@@ -7,11 +7,12 @@ import attrs
 import torch
 from torch import Tensor
 
-from stochflow.errors import InputError, whole
+from stochflow.errors import InputError
 from stochflow.laws.base import Law
 from stochflow.laws.measure import Measure
-from stochflow.numerics.inputs import Number, along, checked, parameter
+from stochflow.numerics.inputs import Number, along, parameter
 from stochflow.numerics.noise import Noise
+from stochflow.validation import checked, whole
 
 
 def floats(x: Any) -> Tensor:

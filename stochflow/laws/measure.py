@@ -11,7 +11,8 @@ from stochflow.errors import InputError
 from stochflow.laws.spaces import Box, Euclidean, Space, Torus
 from stochflow.numerics.averages import average, variance
 from stochflow.numerics.fusion import Symbol, fused_value
-from stochflow.numerics.inputs import as_tensor, of_type
+from stochflow.numerics.inputs import as_tensor
+from stochflow.validation import of_type
 
 T = TypeVar("T")
 

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.errors import InputError, positive
-from stochflow.numerics.inputs import checked, placed
+from stochflow.errors import InputError
+from stochflow.numerics.inputs import placed
+from stochflow.validation import checked, positive
 
 
 class Space(ABC):

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import attrs
 from torch import Tensor
 
-from stochflow.errors import InputError, whole
+from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.metrics.base import Metric, Snapshot
 from stochflow.metrics.fusing import measured
-from stochflow.numerics.inputs import checked, function
+from stochflow.validation import checked, function, whole
 
 
 @attrs.frozen

@@ -9,15 +9,15 @@ from torch import Tensor
 from stochflow import distances
 from stochflow.distances.transport import order
 from stochflow.dynamics.gaussian import ornstein_uhlenbeck
-from stochflow.errors import InputError, positive, whole
+from stochflow.errors import InputError
 from stochflow.kernels import InverseMultiquadric, Kernel
 from stochflow.laws import Law, Measure, as_law
 from stochflow.laws.adoption import adopt
 from stochflow.laws.convert import LawLike
 from stochflow.metrics.base import Metric, Snapshot
 from stochflow.numerics.autodiff import safe_sqrt
-from stochflow.numerics.inputs import checked, of_type
 from stochflow.numerics.noise import Noise
+from stochflow.validation import checked, of_type, positive, whole
 
 
 def _target(name: str, given: LawLike | None) -> Law | None:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from stochflow.numerics.compiled import Loop, reduction, share
+from stochflow.jit import reduction
+from stochflow.numerics.compiled import Loop, share
 
 _SHORT = 512  # A product costs less than reaching the loop, but loses digits in a long float32 sum.
 _CHUNK = 2**17  # Numbers in one task. Tasks, not threads, set the order of the sum.

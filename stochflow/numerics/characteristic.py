@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.numerics.compiled import Loop, compilable, serial, share, tensor
+from stochflow.jit import serial
+from stochflow.numerics.compiled import Loop, compilable, share, tensor
 from stochflow.numerics.elementary import own_circle
 from stochflow.numerics.multiply import add_dots, dots
 

@@ -12,14 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.numerics.caching import cached
-
-EXACT: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True}
-REORDERED: dict[str, Any] = EXACT | {"fastmath": {"contract", "reassoc", "nsz"}}
-
-inline = numba.njit(forceinline=True, **EXACT)
-serial = cached(**EXACT)
-reduction = cached(**REORDERED)
+from stochflow.jit import EXACT, cached, inline, serial
 
 PARALLEL_NANOSECONDS = 60_000
 

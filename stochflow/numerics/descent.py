@@ -11,7 +11,8 @@ import numba
 import numpy as np
 import torch
 
-from stochflow.numerics.compiled import PARALLEL_NANOSECONDS, Loop, aligned, serial, share
+from stochflow.jit import serial
+from stochflow.numerics.compiled import PARALLEL_NANOSECONDS, Loop, aligned, share
 from stochflow.numerics.multiply import add_dots, dots
 from stochflow.numerics.pairwise import STRIDE, call
 

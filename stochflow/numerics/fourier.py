@@ -5,7 +5,8 @@ import math
 import numba
 import numpy as np
 
-from stochflow.numerics.compiled import Loop, doubles, reduction, serial, share
+from stochflow.jit import reduction, serial
+from stochflow.numerics.compiled import Loop, doubles, share
 from stochflow.numerics.elementary import decay, unit_circle
 
 REACH = 8.2

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from numpy.polynomial import Polynomial
 
-from stochflow.numerics.compiled import Loop, doubles, inline, serial, share
+from stochflow.jit import inline, serial
+from stochflow.numerics.compiled import Loop, doubles, share
 
 ORDER = 10
 MAX_CELLS = 2**23

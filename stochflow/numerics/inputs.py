@@ -1,17 +1,16 @@
 """Users' numbers on the way in: copied and checked, unless they require a gradient."""
 
-import functools
 import math
 from typing import Any
 
-import attrs
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from stochflow.errors import InputError, finite
+from stochflow.errors import InputError
 from stochflow.numerics.fusion import Symbol
+from stochflow.validation import finite
 
 Number = float | Tensor
 
@@ -60,42 +59,6 @@ def parameter(
     if positive and not (out > 0).all():
         raise InputError(f"{name} must be positive, got {out.tolist()}")
     return out if out.requires_grad or out.numel() > 1 else out.item()
-
-
-def checked(check: Any, default: Any = attrs.NOTHING, **options: Any) -> Any:
-    """An attrs field that passes through `check(name, value, **options)`."""
-    convert = functools.partial(_convert, check, options)
-    return attrs.field(default=default, converter=attrs.Converter(convert, takes_field=True))
-
-
-def _convert(check: Any, options: dict[str, Any], value: Any, field: Any) -> Any:
-    return check(field.name, value, **options)
-
-
-def of_type(name: str, value: Any, *, base: type) -> Any:
-    """`value`, which must be an instance of `base`."""
-    if not isinstance(value, base):
-        hint = ""
-        if isinstance(value, type) and issubclass(value, base):
-            hint = f"; call the class, as in {value.__name__}()"
-        raise InputError(f"{name} must be a {base.__name__}, got {value!r:.80}{hint}")
-    return value
-
-
-def several(name: str, values: Any, *, base: type) -> tuple[Any, ...]:
-    """`values`, a list of at least one instance of `base`, as a tuple."""
-    if not isinstance(values, list | tuple) or not values:
-        raise InputError(
-            f"{name} must be a list of at least one {base.__name__}, got {values!r:.80}"
-        )
-    return tuple(of_type(f"each of {name}", value, base=base) for value in values)
-
-
-def function(name: str, value: Any) -> Any:
-    """`value`, which must be callable."""
-    if not callable(value):
-        raise InputError(f"{name} must be a function, got {value!r:.80}")
-    return value
 
 
 def along(name: str, value: Number, x: Tensor) -> Number:

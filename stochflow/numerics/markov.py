@@ -8,7 +8,8 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
-from stochflow.numerics.compiled import Loop, reduction, serial, share
+from stochflow.jit import reduction, serial
+from stochflow.numerics.compiled import Loop, share
 from stochflow.numerics.krylov import arnoldi
 
 _KRYLOV_STEPS, _TILE = 40, 1024

@@ -10,7 +10,8 @@ import numba
 import numpy as np
 import torch
 
-from stochflow.numerics.compiled import Loop, inline, reduction, serial, share
+from stochflow.jit import inline, reduction, serial
+from stochflow.numerics.compiled import Loop, share
 from stochflow.numerics.multiply import dots, squares
 
 Tree = tuple[np.ndarray, np.ndarray, np.ndarray]

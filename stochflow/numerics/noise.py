@@ -9,8 +9,9 @@ from typing import Any
 
 from torch import Tensor
 
-from stochflow.errors import InputError, whole
+from stochflow.errors import InputError
 from stochflow.numerics.philox import draw
+from stochflow.validation import whole
 
 MAX_STEPS = 2**32 - 1
 _AHEAD_CPU, _AHEAD_GPU = 2**17, 2**24  # numbers drawn at once, which spreads the cost of a call

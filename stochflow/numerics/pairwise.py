@@ -16,15 +16,8 @@ import torch
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from stochflow.numerics.compiled import (
-    EXACT,
-    PARALLEL_NANOSECONDS,
-    Loop,
-    aligned,
-    inline,
-    serial,
-    share,
-)
+from stochflow.jit import EXACT, inline, serial
+from stochflow.numerics.compiled import PARALLEL_NANOSECONDS, Loop, aligned, share
 from stochflow.numerics.multiply import ROW, add_dots, add_pulls, crosses, dots, squares, sweep
 
 SIDE = ROW

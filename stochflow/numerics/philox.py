@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.numerics.compiled import Loop, inline, serial, share
+from stochflow.jit import inline, serial
+from stochflow.numerics.compiled import Loop, share
 from stochflow.numerics.elementary import half_circle, half_circle32, log, log32
 
 _M0, _M1, _W0, _W1, _LOW = 0xD2511F53, 0xCD9E8D57, 0x9E3779B9, 0xBB67AE85, 0xFFFFFFFF

@@ -9,7 +9,8 @@ import numba
 import numpy as np
 import torch
 
-from stochflow.numerics.compiled import Loop, inline, reduction, serial, share
+from stochflow.jit import inline, reduction, serial
+from stochflow.numerics.compiled import Loop, share
 from stochflow.numerics.multiply import add_dots, dots
 from stochflow.numerics.pairwise import DOTS, TOTAL, Plan, Term, transform
 

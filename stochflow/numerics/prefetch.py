@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from stochflow.numerics.compiled import inline
+from stochflow.jit import inline
 
 
 def _typed(_: Any, address: Any) -> tuple[Any, Any]:

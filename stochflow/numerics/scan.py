@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stochflow.numerics.compiled import serial
+from stochflow.jit import serial
 from stochflow.numerics.elementary import own_decay
 from stochflow.numerics.radial import DISTANCE, LAPLACE, MATERN3, MATERN5
 

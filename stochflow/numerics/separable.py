@@ -5,7 +5,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from stochflow.numerics.compiled import Loop, aligned, inline, serial, share
+from stochflow.jit import inline, serial
+from stochflow.numerics.compiled import Loop, aligned, share
 
 MAX_TERMS = 32  # the loop is unrolled, and compiled for each length of the series
 _TILE = 64

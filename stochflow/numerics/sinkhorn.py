@@ -5,7 +5,8 @@ import math
 import numba
 import numpy as np
 
-from stochflow.numerics.compiled import Loop, inline, reduction, serial
+from stochflow.jit import inline, reduction, serial
+from stochflow.numerics.compiled import Loop
 from stochflow.numerics.elementary import any_log, exp
 from stochflow.numerics.multiply import squares
 

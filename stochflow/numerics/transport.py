@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.numerics.compiled import inline, reduction, serial
+from stochflow.jit import inline, reduction, serial
 
 _GAUSS, _STRIDE = 12**-0.5, np.uint64(16)
 

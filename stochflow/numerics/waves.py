@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stochflow.numerics.compiled import serial
+from stochflow.jit import serial
 from stochflow.numerics.elementary import own_circle
 from stochflow.numerics.pairwise import DOTS, STRIDE, TOTAL, Plan, Term, transform
 

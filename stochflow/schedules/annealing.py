@@ -4,9 +4,9 @@ import math
 
 import attrs
 
-from stochflow.errors import finite, positive
-from stochflow.numerics.inputs import Number, checked, parameter
+from stochflow.numerics.inputs import Number, parameter
 from stochflow.schedules.base import Schedule
+from stochflow.validation import checked, finite, positive
 
 
 @attrs.frozen(eq=False)

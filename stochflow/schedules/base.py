@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import attrs
 
-from stochflow.numerics.inputs import Number, checked, function, parameter
+from stochflow.numerics.inputs import Number, parameter
+from stochflow.validation import checked, function
 
 
 class Schedule(ABC):

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import attrs
 
-from stochflow.errors import InputError, positive
+from stochflow.errors import InputError
 from stochflow.numerics.inputs import Number
 from stochflow.schedules.base import Schedule, ScheduleLike, as_schedule
+from stochflow.validation import positive
 
 
 @attrs.frozen(eq=False, init=False)

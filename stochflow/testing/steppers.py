@@ -7,7 +7,7 @@ from torch import Tensor
 
 from stochflow.dynamics import Dynamics, MeanFieldLangevin, Underdamped
 from stochflow.errors import InputError
-from stochflow.experiment.preflight import check_dynamics as preflight
+from stochflow.experiment.run.preflight import check_dynamics as preflight
 from stochflow.functionals import Quadratic
 from stochflow.integrators import Integrator
 from stochflow.laws import Measure

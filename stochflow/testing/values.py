@@ -5,14 +5,14 @@ import math
 import torch
 
 from stochflow.dynamics import Dynamics, MeanFieldLangevin
-from stochflow.errors import finite
-from stochflow.experiment.records import evaluate
+from stochflow.experiment.run.records import evaluate
 from stochflow.functionals import Quadratic
 from stochflow.laws import Euclidean, Law, Measure, Normal, Space
 from stochflow.metrics import Metric, Snapshot
 from stochflow.numerics import autodiff
 from stochflow.schedules import Schedule
 from stochflow.testing.probing import blamed, dimensions, replicas_apart, require, same, sample
+from stochflow.validation import finite
 
 
 def check_schedule(schedule: Schedule) -> None:

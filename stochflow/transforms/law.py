@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stochflow.errors import InputError, finite, positive, whole
+from stochflow.errors import InputError
 from stochflow.registry import instance
 from stochflow.transforms import moments, quantiles
 from stochflow.transforms.base import Inverter, Transform
 from stochflow.transforms.estimate import Estimate
 from stochflow.transforms.evaluation import Vectorised, real_array, require_times, warn_if_missed
+from stochflow.validation import finite, positive, whole
 
 _REAL_AXIS = 1.03 * 4.0 ** np.arange(-100, 101)  # Off round numbers, where a formula may be 0/0.
 

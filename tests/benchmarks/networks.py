@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from stochflow.errors import AccuracyWarning
-from stochflow.tables import table
+from stochflow.io.tables import table
 from stochflow_rbm.network import Latency, Network
 from stochflow_rbm.network.approximation import brownian, decomposed
 from stochflow_rbm.network.batches import SIGMAS

@@ -10,7 +10,7 @@ import torch
 
 import stochflow as sf
 from stochflow import kernels as k
-from stochflow.experiment.run import Run
+from stochflow.experiment.run.loop import Run
 from stochflow.kernels.recorded import OfDifference, OfDistance, recorded
 from stochflow.kernels.stein import Stein
 from tests.kernels.test_loops import Ridge, agrees, precisions, signed

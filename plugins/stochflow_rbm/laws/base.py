@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stochflow.errors import StochflowError
-from stochflow.files import PathLike
+from stochflow.io.files import PathLike
 from stochflow.transforms import Estimate
 
 if TYPE_CHECKING:
-    from stochflow.figures import Figure
+    from stochflow.io.figures import Figure
     from stochflow_rbm.model import RBM
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from stochflow.figures import COLORS, Figure, literal, panels
+from stochflow.io.figures import COLORS, Figure, literal, panels
 from stochflow_rbm.laws.base import StationaryLaw
 
 

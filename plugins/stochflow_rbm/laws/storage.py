@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from stochflow.errors import InputError, StochflowError
-from stochflow.files import PathLike, read_dataset, write_dataset
+from stochflow.io.files import PathLike, read_dataset, write_dataset
 from stochflow.registry import component, components
 from stochflow_rbm.laws.base import StationaryLaw
 from stochflow_rbm.laws.transform import BARTransform

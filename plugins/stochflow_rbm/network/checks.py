@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from stochflow.errors import InputError, finite, positive, unknown, whole
+from stochflow.errors import InputError, unknown
+from stochflow.validation import finite, positive, whole
 from stochflow_rbm.network.flows import ROUNDING, Flows
 
 MAX_STATIONS = 1_000

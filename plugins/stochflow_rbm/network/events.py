@@ -7,7 +7,7 @@ one kind of event, an arrival at a station, and each visit costs one.
 import numba
 import numpy as np
 
-from stochflow.numerics.caching import cached
+from stochflow.jit import cached
 from stochflow_rbm.network.layout import (
     BITS,
     EDGES,

@@ -25,7 +25,7 @@ from stochflow_rbm.network.simulation import Run
 from stochflow_rbm.network.transform import LatencyTransform
 
 if TYPE_CHECKING:
-    from stochflow.figures import Figure
+    from stochflow.io.figures import Figure
 
 TRUSTED = 0.1
 """A simulated answer with a smaller relative error needs no help from the formulas."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stochflow.figures import Figure, literal, palette, panels
+from stochflow.io.figures import Figure, literal, palette, panels
 
 if TYPE_CHECKING:
     from stochflow_rbm.network.latency import Latency

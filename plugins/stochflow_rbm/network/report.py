@@ -9,7 +9,7 @@ from typing import Any
 
 from stochflow.cli.output import note, output_folder
 from stochflow.errors import AccuracyWarning
-from stochflow.files import atomic
+from stochflow.io.files import atomic
 from stochflow_rbm.network import answers
 from stochflow_rbm.network.latency import Shortfall
 from stochflow_rbm.network.settings import study

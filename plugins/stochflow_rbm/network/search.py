@@ -4,8 +4,9 @@ import functools
 import math
 from typing import TYPE_CHECKING, Any
 
-from stochflow.errors import InputError, positive, whole
+from stochflow.errors import InputError
 from stochflow.transforms import Estimate
+from stochflow.validation import positive, whole
 from stochflow_rbm.network import checks
 from stochflow_rbm.network.approximation import decomposed
 from stochflow_rbm.network.exactness import has_exact_law, has_exact_mean

@@ -7,7 +7,8 @@ import attrs
 import numpy as np
 
 from stochflow.cli.settings import known_keys, spelling
-from stochflow.errors import InputError, positive
+from stochflow.errors import InputError
+from stochflow.validation import positive
 from stochflow_rbm.checks import levels, real_array
 from stochflow_rbm.network import checks
 from stochflow_rbm.network.journeys import journey

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stochflow.errors import positive, unknown, whole
+from stochflow.errors import unknown
 from stochflow.registry import components, instance
 from stochflow.transforms import Estimate
+from stochflow.validation import positive, whole
 from stochflow_rbm.network import checks
 from stochflow_rbm.network.approximation import Approximation, brownian, decomposed
 from stochflow_rbm.network.exactness import exact_stations, has_exact_law, has_exact_mean

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from stochflow.tables import table
+from stochflow.io.tables import table
 from stochflow.transforms import Estimate
 from stochflow_rbm.output import shown
 

@@ -5,8 +5,9 @@ import math
 import numba
 import numpy as np
 
+from stochflow.jit import inline, reduction, serial
 from stochflow.numerics import philox
-from stochflow.numerics.compiled import Loop, aligned, inline, reduction, serial, share
+from stochflow.numerics.compiled import Loop, aligned, share
 from stochflow.numerics.elementary import any_log, exp, log1p, tanh, unit_circle
 from stochflow.numerics.prefetch import prefetch
 

@@ -192,5 +192,5 @@ def _is_harmless(f: Any) -> bool:
     if module.partition(".")[0] == "torch":
         return name in _IN_TORCH and name not in HARMFUL
     return module.startswith("stochflow.") and not module.startswith(
-        ("stochflow.experiment", "stochflow.files")
+        ("stochflow.experiment", "stochflow.io.files")
     )

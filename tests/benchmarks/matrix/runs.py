@@ -11,7 +11,7 @@ import torch
 
 import stochflow as sf
 from stochflow.cli.study import Study
-from stochflow.experiment.run import Run
+from stochflow.experiment.run.loop import Run
 from stochflow.registry import installed
 
 DT = 0.001

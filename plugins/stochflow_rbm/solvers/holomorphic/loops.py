@@ -7,7 +7,7 @@ z_r = Σ_j u_jr² h_jr in the interior, and lacks the term j = k on face k.
 
 import numpy as np
 
-from stochflow.numerics.caching import cached
+from stochflow.jit import cached
 
 _compiled = cached(fastmath=True, error_model="numpy", nogil=True)
 _ONE, _TWO = np.float32(1), np.float32(2)

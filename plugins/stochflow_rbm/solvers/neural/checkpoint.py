@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from stochflow.errors import InputError
-from stochflow.files import PathLike, read_dataset, require_writable, write_dataset
+from stochflow.io.files import PathLike, read_dataset, require_writable, write_dataset
 from stochflow_rbm.solvers.neural.training import Training
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ import attrs
 import torch
 from tqdm.auto import tqdm
 
-from stochflow.errors import InputError, positive, whole
-from stochflow.files import PathLike
-from stochflow.numerics.inputs import checked
+from stochflow.errors import InputError
+from stochflow.io.files import PathLike
 from stochflow.registry import instance
+from stochflow.validation import checked, positive, whole
 from stochflow_rbm.bar import residual
 from stochflow_rbm.checks import require_solvable, switch
 from stochflow_rbm.laws.fitted import FittedLaw

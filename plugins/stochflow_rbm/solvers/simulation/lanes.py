@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from scipy.sparse import bsr_array
 
-from stochflow.numerics.compiled import inline, serial
+from stochflow.jit import inline, serial
 
 LANES = 32
 ROWS = 4

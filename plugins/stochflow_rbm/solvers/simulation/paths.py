@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from stochflow.numerics.compiled import inline, serial
+from stochflow.jit import inline, serial
 from stochflow_rbm.reflection import push
 from stochflow_rbm.solvers.simulation.draws import fill_exponential, fill_normal
 from stochflow_rbm.solvers.simulation.lanes import LANES, ROWS, Sparse, aligned, multiply

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from stochflow.numerics.compiled import inline, serial
+from stochflow.jit import inline, serial
 from stochflow_rbm.solvers.simulation.lanes import LANES
 from stochflow_rbm.solvers.simulation.paths import (
     FIELDS,

@@ -4,7 +4,7 @@ import sys
 import numba
 import pytest
 
-from stochflow.numerics.caching import cached
+from stochflow.jit import cached
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the user's cache is elsewhere")

@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 from scipy import stats
 
 from stochflow.errors import InputError
-from stochflow.experiment.result import Result
-from stochflow.experiment.stacking import grid
-from stochflow.figures import Figure, literal, palette, panels
+from stochflow.experiment.results.result import Result
+from stochflow.experiment.results.stacking import grid
+from stochflow.io.figures import Figure, literal, palette, panels
 
 MAX_ROWS, _MAX_LINES = 24, 12
 _EXACT: dict[str, Any] = {"linestyle": (0, (4, 2)), "linewidth": 1.0}

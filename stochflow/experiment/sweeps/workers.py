@@ -14,8 +14,8 @@ import torch
 
 from stochflow.errors import InputError, RunError
 from stochflow.experiment.definition import Experiment
-from stochflow.experiment.result import Result
-from stochflow.numerics.inputs import of_type
+from stochflow.experiment.results.result import Result
+from stochflow.validation import of_type
 
 
 class Task(NamedTuple):

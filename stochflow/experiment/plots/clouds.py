@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 
 from stochflow.density import Density
 from stochflow.errors import InputError
-from stochflow.experiment.curves import MAX_ROWS, caption
-from stochflow.experiment.result import Result
-from stochflow.figures import COLORS, Figure, panels
+from stochflow.experiment.plots.curves import MAX_ROWS, caption
+from stochflow.experiment.results.result import Result
+from stochflow.io.figures import COLORS, Figure, panels
 from stochflow.laws import Law, as_law
 
 _DOTS = 5000

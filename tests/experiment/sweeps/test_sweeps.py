@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import stochflow as sf
-from stochflow.experiment.sweeps import SweepWarning
+from stochflow.experiment.sweeps.sweep import SweepWarning
 from stochflow.functionals import MMD, Potential
 from tests.support import experiment, harmonic, identical, langevin
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stochflow.experiment.result import Result
-from stochflow.tables import table
+from stochflow.experiment.results.result import Result
+from stochflow.io.tables import table
 
 _SHOWN = 4
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from stochflow.errors import InputError
-from stochflow.experiment.provenance import describe, versions
-from stochflow.experiment.result import Result, Variable
+from stochflow.experiment.results.provenance import describe, versions
+from stochflow.experiment.results.result import Result, Variable
 from stochflow.functionals import KSD, MMD, Scaled, Sum
 from stochflow.laws import Atoms, Law, Measure
 from stochflow.laws.adoption import adopt
@@ -15,7 +15,7 @@ from stochflow.metrics import Distance, Metric, Particles, Snapshot
 from stochflow.numerics.noise import Noise
 
 if TYPE_CHECKING:
-    from stochflow.experiment.run import Run
+    from stochflow.experiment.run.loop import Run
 
 _DRAWN = 2000
 

@@ -4,8 +4,9 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from stochflow.errors import InputError, finite
+from stochflow.errors import InputError
 from stochflow.transforms import Estimate
+from stochflow.validation import finite
 
 _LEAST_SAMPLES, _LEVEL = 20, 0.999
 

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from stochflow.errors import InputError, RunError, whole
+from stochflow.errors import InputError, RunError
 from stochflow.experiment.definition import Experiment
-from stochflow.experiment.records import valid_name
-from stochflow.experiment.result import Result, load
-from stochflow.experiment.run import progress_bar
-from stochflow.experiment.stacking import grid, join_replicas, label_of, stack
-from stochflow.experiment.workers import Task, execute, message
-from stochflow.files import PathLike, require_writable
-from stochflow.numerics.inputs import of_type
+from stochflow.experiment.results.result import Result, load
+from stochflow.experiment.results.stacking import grid, join_replicas, label_of, stack
+from stochflow.experiment.run.loop import progress_bar
+from stochflow.experiment.run.records import valid_name
+from stochflow.experiment.sweeps.workers import Task, execute, message
+from stochflow.io.files import PathLike, require_writable
+from stochflow.validation import of_type, whole
 
 MAX_POINTS = 100_000
 

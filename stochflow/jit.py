@@ -1,4 +1,4 @@
-"""numba's disk cache, wherever there is a folder for it. This module does not import torch."""
+"""Decorators for loops that numba compiles and caches. This module does not import torch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,3 +20,11 @@ def cached(**options: Any) -> Callable[[Callable[..., Any]], Any]:
             return numba.njit(**options)(function)
 
     return define
+
+
+EXACT: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True}
+REORDERED: dict[str, Any] = EXACT | {"fastmath": {"contract", "reassoc", "nsz"}}
+
+inline = numba.njit(forceinline=True, **EXACT)
+serial = cached(**EXACT)
+reduction = cached(**REORDERED)

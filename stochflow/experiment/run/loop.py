@@ -9,13 +9,13 @@ import torch
 from tqdm import tqdm
 
 from stochflow.errors import InputError, RunError
-from stochflow.experiment import preflight
-from stochflow.experiment.assembly import assemble
-from stochflow.experiment.guards import Guard
-from stochflow.experiment.provenance import describe
-from stochflow.experiment.records import Records
-from stochflow.experiment.result import Result
-from stochflow.experiment.stepping import Stepper
+from stochflow.experiment.results.provenance import describe
+from stochflow.experiment.results.result import Result
+from stochflow.experiment.run import preflight
+from stochflow.experiment.run.assembly import assemble
+from stochflow.experiment.run.records import Records
+from stochflow.experiment.run.stability import Guard
+from stochflow.experiment.run.stepping import Stepper
 from stochflow.integrators import State
 from stochflow.laws import Atoms, Measure
 from stochflow.metrics import Snapshot
@@ -23,8 +23,8 @@ from stochflow.numerics.inputs import all_finite
 from stochflow.numerics.noise import Noise
 
 if TYPE_CHECKING:
-    from stochflow.experiment.checkpoints import Checkpoint
     from stochflow.experiment.definition import Experiment
+    from stochflow.experiment.run.checkpoints import Checkpoint
 
 _SLICE_SECONDS = 0.05
 

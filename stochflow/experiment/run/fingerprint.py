@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from stochflow.dynamics.calculus import kick, scattered
-from stochflow.experiment.records import evaluate
+from stochflow.experiment.run.records import evaluate
 from stochflow.integrators import State
 from stochflow.numerics.noise import Noise
 
 if TYPE_CHECKING:
-    from stochflow.experiment.run import Run
+    from stochflow.experiment.run.loop import Run
 
 
 def probe_count(run: "Run") -> int:

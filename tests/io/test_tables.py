@@ -1,4 +1,4 @@
-from stochflow.tables import table
+from stochflow.io.tables import table
 
 
 def test_columns_line_up_under_wide_characters_and_accents():

@@ -8,22 +8,22 @@ import numpy as np
 import torch
 
 from stochflow.errors import InputError
-from stochflow.experiment.provenance import first_difference
-from stochflow.experiment.records import evaluate
-from stochflow.experiment.result import Result, read
-from stochflow.experiment.sketches import (
+from stochflow.experiment.results.provenance import first_difference
+from stochflow.experiment.results.result import Result, read
+from stochflow.experiment.run.fingerprint import (
     drift_sketches,
     first_mismatch,
     probe_count,
     probe_sketches,
     sketch,
 )
-from stochflow.experiment.termination import Terminable
-from stochflow.files import discard_drafts, require_writable
+from stochflow.experiment.run.records import evaluate
+from stochflow.experiment.run.sigterm import Terminable
 from stochflow.integrators import State
+from stochflow.io.files import discard_drafts, require_writable
 
 if TYPE_CHECKING:
-    from stochflow.experiment.run import Run
+    from stochflow.experiment.run.loop import Run
 
 # These may change between the parts of one run. Metrics are compared by their values.
 _FREE = ("steps", "seed", "device", "check_step", "stop", "metrics")

@@ -8,7 +8,7 @@ import torch
 
 import stochflow as sf
 from stochflow.dynamics import SDE, McKeanVlasov, MeanFieldLangevin, Underdamped
-from stochflow.experiment.run import Run
+from stochflow.experiment.run.loop import Run
 from stochflow.functionals import Potential, Quadratic
 from tests.support import close
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from stochflow.errors import InputError, unknown
-from stochflow.experiment.provenance import describe
-from stochflow.experiment.result import Result, Variable
+from stochflow.experiment.results.provenance import describe
+from stochflow.experiment.results.result import Result, Variable
 
 
 def grid(axes: Mapping[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow import files
 from stochflow.errors import InputError, StochflowError, unknown
+from stochflow.io import files
 from stochflow.laws import Box, Euclidean, Law, Measure, Space, Torus
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.animation import Animation
     from matplotlib.figure import Figure
 
-    from stochflow.experiment.statistics import Average
+    from stochflow.experiment.results.statistics import Average
     from stochflow.transforms import Estimate
 
 Variable = tuple[tuple[str, ...], np.ndarray]
@@ -129,44 +129,44 @@ class Result:
 
     def sel(self, labels: Mapping[str, Any] | None = None, /, **named: Any) -> "Result":
         """The part of a sweep at these labels. With all axes given, it is that run's own result."""
-        from stochflow.experiment.stacking import select
+        from stochflow.experiment.results.stacking import select
 
         return select(self, {**(labels or {}), **named})
 
     def points(self) -> Iterator[tuple[dict[str, Any], "Result"]]:
         """Each point of a sweep with its run's result. A single run is its own only point."""
-        from stochflow.experiment.stacking import grid
+        from stochflow.experiment.results.stacking import grid
 
         return ((point, self.sel(point)) for point in grid(self.axes))
 
     def average(self, name: str, burn_in: float | None = None) -> "Average":
         """A metric's mean over replicas and times from `burn_in` on: the last half by default."""
-        from stochflow.experiment.statistics import time_average
+        from stochflow.experiment.results.statistics import time_average
 
         self._require_single("average")
         return time_average(self[name], burn_in)
 
     def rate(self, name: str, limit: float = 0.0) -> "Estimate":
         """The λ in |metric − limit| ≈ C exp(−λt), fitted above the sampling floor."""
-        from stochflow.experiment.statistics import decay_rate
+        from stochflow.experiment.results.statistics import decay_rate
 
         return decay_rate(self[name], limit, self.floor(name))
 
     def plot(self, *names: str) -> "Figure":
         """The metrics over time, with 95% bands for the mean over replicas."""
-        from stochflow.experiment.curves import curves
+        from stochflow.experiment.plots.curves import curves
 
         return curves(self, names)
 
     def plot_final(self, density: Law | None = None) -> "Figure":
         """The final particles, over the target or over a `density` from `stochflow.density`."""
-        from stochflow.experiment.clouds import final_clouds
+        from stochflow.experiment.plots.clouds import final_clouds
 
         return final_clouds(self, density)
 
     def animate(self, name: str, densities: "list[Law] | None" = None) -> "Animation":
         """A film of a `metrics.Particles` record, over one density for each of its times."""
-        from stochflow.experiment.clouds import film
+        from stochflow.experiment.plots.clouds import film
 
         self._require_single("animate")
         return film(self[name], densities)
@@ -195,7 +195,7 @@ class Result:
             )
 
     def __repr__(self) -> str:
-        from stochflow.experiment.summary import summary
+        from stochflow.experiment.results.summary import summary
 
         return summary(self)
 

@@ -1,0 +1,1 @@
+"""What a run leaves, and the numbers drawn from it."""

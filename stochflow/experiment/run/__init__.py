@@ -1,0 +1,1 @@
+"""One run of an experiment: its loop, checks, records and checkpoints."""

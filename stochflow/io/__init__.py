@@ -1,0 +1,1 @@
+"""Stored files, figures and tables of text. Plugins may use all three."""
