@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stochflow import Noise
 from stochflow.dynamics import Dynamics
 from stochflow.errors import InputError
 from stochflow.integrators import Integrator, State
 from stochflow.laws import Space
-from stochflow.numerics import compiled
-from stochflow.numerics.noise import Noise
 from stochflow_rbm.reflection import push_all
 
 
@@ -25,8 +24,8 @@ class Orthant(Space):
     def displacement(self, x: Tensor) -> Tensor:
         """R y for the pushes y ≥ 0 that bring x, `[..., d]`, just inside."""
         R = x.new_tensor(self.R.copy())
-        pushes = push_all(compiled.array(x, -1, len(R)), self.R.T.copy())
-        y = compiled.tensor(pushes, x).reshape(x.shape)
+        points = np.ascontiguousarray(x.numpy(force=True), float).reshape(-1, len(R))
+        y = torch.from_numpy(push_all(points, self.R.T.copy())).to(x).reshape(x.shape)
         if x.requires_grad:  # once the active faces are known, y is linear in x
             active = y > 0
             block = torch.where(active[..., None], R, torch.eye(len(R)).to(R))

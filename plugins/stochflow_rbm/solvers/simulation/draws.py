@@ -7,7 +7,7 @@ Each function fills an array of even length from a `key`, and returns the next k
 import numpy as np
 
 from stochflow.jit import inline, serial
-from stochflow.numerics.elementary import half_circle32, log32
+from stochflow_rbm.solvers.simulation.elementary import half_circle32, log32
 
 _GAP = np.uint64(0x9E3779B97F4A7C15)
 

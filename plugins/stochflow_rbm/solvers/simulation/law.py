@@ -101,10 +101,10 @@ class SampledLaw(StationaryLaw):
         agree five times better.
         """
         if self.slack is None:
-            return self._limit(self.averages)
+            return self.limit(self.averages)
         options, size = (self.averages, self.averages - self.slack), self.averages.mean((0, 1))
         plain, tight = (abs(np.diff(a.mean(0), axis=0) / (size + 1e-300)).sum() for a in options)
-        return self._limit(options[bool(5 * tight < plain)])
+        return self.limit(options[bool(5 * tight < plain)])
 
     @functools.cached_property
     def _predictors(self) -> list[np.ndarray]:
@@ -126,7 +126,7 @@ class SampledLaw(StationaryLaw):
         )
         return np.where(controlled.std(0) < 0.8 * plain.std(0), controlled, plain)
 
-    def _limit(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def limit(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The limit at step zero of batch averages `[batches, LEVELS, m]`, its noise and its bias.
 
         Extrapolation removes the term in h. A term in hᵖ with p ≥ ½, as corners bring, leaves less
@@ -140,10 +140,10 @@ class SampledLaw(StationaryLaw):
         return groups.mean(0), _STUDENT * groups.std(0, ddof=1) / LANES**0.5, bias
 
     def _estimate(self, values: np.ndarray) -> Estimate:
-        value, noise, bias = self._limit(values)
+        value, noise, bias = self.limit(values)
         return Estimate(value, noise + bias)
 
-    def _histogram(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def histogram(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A grid of m points from 0, and the counts of w·Z below, between and above them.
 
         The sum that the run aimed at was counted at every stride, and others only in the samples.
@@ -165,7 +165,7 @@ class SampledLaw(StationaryLaw):
 
     def _tail_curve(self, w: np.ndarray) -> tuple[np.ndarray, Estimate]:
         """P(w·Z > t) on a grid that is fine enough to interpolate."""
-        grid, counts = self._histogram(w)
+        grid, counts = self.histogram(w)
         sums, count = self.samples[:, :, 0] @ w, counts[0, 0].sum()
         found = self._estimate(1 - counts.cumsum(-1)[..., :-1] / count)
         value = np.minimum.accumulate(found.value.clip(0, 1))

@@ -57,7 +57,7 @@ class Simulation(Solver):
             began, steps = time.thread_time(), SEGMENTS * strides * STRIDE
             step = max(step, RELAXATIONS * times.slow / steps)
             recorder = Recorder(rbm, step, state, w / (w @ means or w.sum()), rng)
-            law = _run(recorder, strides, times, end)
+            law = record_law(recorder, strides, times, end)
             cost = time.thread_time() - began
             if law.accuracy <= rtol:
                 return law
@@ -75,7 +75,8 @@ class Simulation(Solver):
             step = _next_step(law, times, step, growth)
 
 
-def _run(recorder: Recorder, strides: int, times: Times, end: float) -> SampledLaw:
+def record_law(recorder: Recorder, strides: int, times: Times, end: float) -> SampledLaw:
+    """Warm the paths up, and record `SEGMENTS` batches of `strides` strides from each."""
     rbm, step = recorder.rbm, recorder.step
     recorder.skip(math.ceil(WARM_UP * times.slow / (step * STRIDE)))
     found = recorder.record(strides, end)
