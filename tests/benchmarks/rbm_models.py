@@ -40,6 +40,10 @@ def dense(rng, d):
     return Case(RBM(-R @ rng.uniform(0.5, 2, d), loadings @ loadings.T / (2 * d), R))
 
 
+def correlated(rng, d):
+    return families.correlated(d, rng.integers(2**32))
+
+
 def singular(rng, d):
     """A network with one source of noise too few."""
     rbm = network(rng, min(d, 4)).rbm
@@ -63,9 +67,10 @@ def product(rng, d):
     return families.dai_zhang(d)
 
 
-CYCLE = [wall, network, normal, wall, symmetric] * 3 + [dense, singular, blocks, harrison, product]
+CYCLE = [wall, network, normal, correlated, symmetric] * 2
+CYCLE += [wall, correlated, dense, wall, correlated, dense, singular, blocks, harrison, product]
 SIZES = [2, 3, 3, 4, 4, 5, 6, 8, 10, 12, 16]
-SIMULATED = {network: 8.0, singular: 3.0, dense: 3.0, symmetric: 2.0}
+SIMULATED = {network: 4.0, singular: 3.0, dense: 4.0, correlated: 4.0, symmetric: 2.0}
 """The seconds of a reference simulation. The other families have exact tails, and get one."""
 
 

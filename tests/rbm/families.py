@@ -105,6 +105,22 @@ def network(d, seed=0, *, loads=(0.5, 0.99), scvs=(0, 8)):
     return Case(rbm, load / (1 - load) if scvs == (1, 1) else None)
 
 
+def correlated(d, seed=0):
+    """A dense model without symmetry, in which all coordinates rise and fall together.
+
+    The correlations, of about 0.2 to 0.8, come from three common factors. Each face passes 30% to
+    85% of its push on to the others.
+    """
+    rng = np.random.default_rng([seed, d])
+    loadings = rng.dirichlet([3, 1, 1], d) ** 0.5 * rng.uniform(0.5, 0.93, (d, 1))
+    correlation = loadings @ loadings.T
+    np.fill_diagonal(correlation, 1)
+    routing = rng.uniform(0.1, 1, (d, d)) * (1 - np.eye(d))
+    R = np.eye(d) - routing / routing.sum(0) * rng.uniform(0.3, 0.85, d)
+    noise, push_rates = rng.uniform(0.7, 1.4, d), rng.uniform(0.6, 1.6, d)
+    return Case(RBM(-R @ push_rates, correlation * np.outer(noise, noise), R))
+
+
 def disguised(case, seed=0, *, decades=3):
     """The same case in other units of space, time and push, with its coordinates shuffled."""
     rng, (rbm, means, tail, weights) = np.random.default_rng(seed), case
