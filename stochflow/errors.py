@@ -13,6 +13,16 @@ class InputError(StochflowError):
     """An argument, a file or a component is not what it must be."""
 
 
+class NameTaken(InputError):
+    """A file of that name exists, and was left as it is."""
+
+
+class WriteError(InputError, OSError):
+    """A file could not be written. If that ended a run, `result` holds its work."""
+
+    result: Any = None
+
+
 class PluginError(StochflowError):
     """A plugin, or one of its components, could not be loaded."""
 

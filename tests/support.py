@@ -1,5 +1,6 @@
 """Strategies and small models that several test modules share."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -84,3 +85,15 @@ def identical(a, b):
     assert torch.equal(a.final.points, b.final.points)
     for name in a:
         assert a[name].equals(b[name])
+
+
+@contextlib.contextmanager
+def full_disk(room=0):
+    """No file can grow past `room` bytes."""
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stochflow.errors import InputError
+from stochflow.errors import InputError, NameTaken, WriteError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -44,7 +44,7 @@ def require_writable(path: PathLike) -> None:
         draft.touch()
         draft.unlink()
     except OSError as error:
-        raise InputError(
+        raise WriteError(
             f"cannot write to {path.parent}: {error.strerror}; choose another folder"
         ) from error
 
@@ -54,16 +54,25 @@ def atomic(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
     """A draft file that takes the place of `path` once it is complete and on disk."""
     path = Path(path).expanduser()
     if path.is_dir():
-        raise InputError(f"{path} is a folder; give the name of a file")
+        raise WriteError(f"{path} is a folder; give the name of a file")
+    taken = NameTaken(f"{path} exists; choose another name, or pass overwrite=True")
     if path.exists() and not overwrite:
-        raise InputError(f"{path} exists; choose another name, or pass overwrite=True")
+        raise taken
     require_writable(path)
     draft = _draft_of(path)
     try:
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
+        if not overwrite:
+            path.touch(exist_ok=False)  # of several writers, the system lets only one succeed
         draft.replace(path)
+    except FileExistsError:
+        raise taken from None
+    except OSError as error:
+        raise WriteError(
+            f"cannot write {path}: {error.strerror}; free some space, or choose another folder"
+        ) from error
     finally:
         draft.unlink(missing_ok=True)
 
@@ -79,11 +88,14 @@ def write_dataset(
 ) -> None:
     """Store arrays, and a `header` of plain values as the JSON attribute `provenance`."""
     text = json.dumps(header)
+    data = data.assign_attrs(format=kind, format_version=version)
     data = data.assign_attrs(
-        format=kind, format_version=version, provenance=text, checksum=_checksum(data, text)
+        provenance=text, checksum=_checksum(data, text), label_checksum=_label_checksum(data)
     )
+    # HDF5 crashes the process after a failed write, so it only ever writes to memory.
+    content = data.to_netcdf(engine="h5netcdf")
     with atomic(path, overwrite=overwrite) as draft:
-        data.to_netcdf(draft, engine="h5netcdf")
+        draft.write_bytes(content)
 
 
 def _checksum(data: "xr.Dataset", text: str) -> str:
@@ -95,6 +107,26 @@ def _checksum(data: "xr.Dataset", text: str) -> str:
     return f"crc32:{total:08x}"
 
 
+def _label_checksum(data: "xr.Dataset") -> str:
+    """Covers what gives the numbers their meaning: names, axes, types, text and attributes."""
+    import numpy as np
+
+    def attributes(item: Any) -> list[tuple[str, list[Any]]]:
+        return sorted(
+            (name, np.ravel(value).tolist())
+            for name, value in item.attrs.items()
+            if name not in ("provenance", "checksum", "label_checksum")
+        )
+
+    parts: list[Any] = [attributes(data)]
+    for name in sorted(map(str, data.variables)):
+        variable = data.variables[name]
+        values = variable.values
+        content = values.dtype.name if values.dtype.kind in "fiub" else values.tolist()
+        parts.append([name, variable.dims, values.shape, content, attributes(variable)])
+    return f"crc32:{zlib.crc32(json.dumps(parts, default=str).encode()):08x}"
+
+
 def read_dataset(path: PathLike, *, kind: str, version: int) -> tuple["xr.Dataset", dict[str, Any]]:
     """The arrays and header of a file of this `kind`, in a format no newer than `version`."""
     import xarray as xr
@@ -102,10 +134,12 @@ def read_dataset(path: PathLike, *, kind: str, version: int) -> tuple["xr.Datase
     if not Path(path).expanduser().is_file():
         raise InputError(f"there is no file {path}")
     try:
-        data = xr.load_dataset(path, engine="h5netcdf")
+        with Path(path).expanduser().open("rb") as file:
+            data = xr.load_dataset(file, engine="h5netcdf")
         header = json.loads(text := data.attrs.pop("provenance", "{}"))
     except Exception as error:  # HDF5 reports damage through many exception types
         raise InputError(f"{path} is damaged, or is not a {kind} file ({error})") from error
+    labels = _label_checksum(data)
     found = data.attrs.pop("format", "netCDF")
     if found != kind:
         raise InputError(f"{path} is a {found} file, not a {kind} file")
@@ -114,6 +148,8 @@ def read_dataset(path: PathLike, *, kind: str, version: int) -> tuple["xr.Datase
             f"{path} has format version {data.attrs['format_version']}, and this release reads up "
             f"to {version}; upgrade stochflow"
         )
-    if data.attrs.pop("checksum", None) != _checksum(data, text):
+    # Files from before 0.3.0 have no checksum of their labels.
+    same_labels = data.attrs.pop("label_checksum", labels) == labels
+    if data.attrs.pop("checksum", None) != _checksum(data, text) or not same_labels:
         raise InputError(f"{path} is damaged, or was edited: its checksum does not match")
     return data, header

@@ -16,7 +16,7 @@ import torch
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from stochflow.jit import EXACT, inline, serial
+from stochflow.jit import EXACT, callback, inline, serial
 from stochflow.numerics.compiled import PARALLEL_NANOSECONDS, Loop, aligned, share
 from stochflow.numerics.multiply import ROW, add_dots, add_pulls, crosses, dots, squares, sweep
 
@@ -57,10 +57,7 @@ def transform(factory: Callable[..., Callable]) -> Callable[..., Any]:
         pointer = numba.types.CPointer
         signature = numba.void(pointer(numba.from_dtype(real)), numba.int64, pointer(numba.float64))
         options = {name: EXACT[name] for name in ("fastmath", "error_model")}
-        try:
-            return numba.cfunc(signature, cache=True, **options)(body)
-        except RuntimeError:  # no folder can be written
-            return numba.cfunc(signature, **options)(body)
+        return callback(body, signature, **options)
 
     return compiled
 
