@@ -18,6 +18,9 @@ MAX_CLASSES = 20_000
 MAX_SERVERS = 1_000_000
 MAX_SCV = 10_000
 
+ROUNDED_UP, ROUNDED_DOWN = 4.9e-4, 4.9e-6
+"""What each entry may add to a row of sum one, or take from it: three decimals, and five."""
+
 _UNSUPPORTED = {
     "priorities are not supported: every station serves first come, first served": (
         "priorit discipline preempt"
@@ -190,6 +193,10 @@ def routing(matrix: Any, labels: Sequence[str]) -> np.ndarray:
         raise InputError(
             f"the routing from {labels[i]} to {labels[j]} must be a probability, got {array[i, j]}"
         )
+    total, entries = array.sum(1), (array > 0).sum(1)
+    rounded = (total < 1 + ROUNDED_UP * entries) & (total > 1 - ROUNDED_DOWN * entries)
+    rounded &= entries > 1
+    array[rounded] /= total[rounded, None]
     for i in np.flatnonzero(array.sum(1) > 1 + ROUNDING).tolist():
         raise InputError(
             f"the routing row of {labels[i]} sums to {array[i].sum():.10g}; its entries are "

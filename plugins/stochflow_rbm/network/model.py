@@ -256,6 +256,12 @@ class Network:
         scv = np.where(np.isnan(scv), self.service_scv[station], scv)
         for k in station[np.isnan(mean)]:
             raise InputError(f"{self._labels[k]} is visited but has no service_mean; give it one")
+        for k in station[~used[station] & (self.routing.sum(1) > 0)[station]]:
+            raise InputError(
+                f"no job follows the routing of {self._labels[k]}, since a fixed route keeps to "
+                "its own list of stations; remove the routing, or give the jobs an arrival_rate "
+                "at their first station"
+            )
         for k, failures in self.breakdowns.items():
             here = station == k
             mean[here], scv[here] = failures.effective(mean[here], scv[here])

@@ -125,3 +125,14 @@ def test_bad_options_are_refused_even_where_a_formula_needs_none(options, messag
 def test_a_percentage_is_not_taken_for_a_quantile():
     with pytest.raises(InputError, match=r"as in 0\.99; got 99"):
         Network(**TANDEM).solve().latency().quantile(99)
+
+
+@pytest.mark.parametrize("row", [np.float32([0, 0.2, 0.8, 0]), [0, 0.16667, 0.16667, 0.66667]])
+def test_a_row_that_was_rounded_for_storage_sums_to_one(row):
+    network = Network([1, 0, 0, 0], 0.1, [row, *[[0] * 4] * 3])
+    assert network.load[1:].sum() == pytest.approx(0.1, rel=1e-12)
+
+
+def test_routing_that_no_job_follows_is_refused():
+    with pytest.raises(InputError, match="no job follows the routing of station 0"):
+        Network(0, [1, 1], [[0.3, 0], [0, 0]], routes={"lot": Route(0.5, [0, 1])})
