@@ -7,7 +7,7 @@ from stochflow.errors import InputError
 from stochflow.kernels import Kernel
 from stochflow.kernels.base import signed_difference
 from stochflow.kernels.stein import Stein
-from stochflow.laws import Box, Measure, as_law
+from stochflow.laws import Measure, as_law
 from stochflow.laws.adoption import adopt, require_positive_density
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.validation import of_type
@@ -41,7 +41,7 @@ def _without_diagonal(kernel: Kernel, mu: Measure) -> Tensor:
 
 def stein_kernel(target: LawLike, kernel: Kernel, mu: Measure) -> Kernel:
     """The Stein kernel of `target`, for the points of μ."""
-    if isinstance(mu.space, Box):
+    if mu.space.bounded:
         raise InputError("Stein's identity fails at walls; in a box, use MMD or KL")
     law = adopt(as_law(target, "target"), mu.space, mu.dimension)
     known = vars(law).get("_stein")

@@ -23,18 +23,23 @@ from stochflow.laws import Atoms, Law, Measure, Normal
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.numerics.compiled import array
 
+_BIAS = 0.5  # The most bias that an estimate may show, in nats. A large KL may have a quarter.
+
 
 def kl(mu: LawLike, nu: LawLike) -> Tensor:
     """An estimate of KL(μ ‖ ν) from the points of μ, for each replica. It is never negative.
 
     On the line it is the exact divergence on about 2 N^⅓ bins between the quantiles of μ. In
     more dimensions it uses nearest neighbours. Mass outside the support of a law gives ∞.
+    An estimate that is mostly bias, as in many dimensions, is refused.
     """
     own = _own_density(mu)
     mu, nu = pair(mu, nu, symmetric=False)
     if own is not None and not isinstance(nu, Measure):
         x, w = support(mu)
-        return (own - torch.from_numpy(w) @ _log_density(nu, x)).clamp(min=0)
+        value = own - torch.from_numpy(w) @ _log_density(nu, x)
+        _require_nonnegative(value.item(), _BIAS / 2, mu)
+        return value.clamp(min=0)
     _refuse_gradients(mu, "KL")
     if mu.dimension > 1:
         return each_replica(_by_neighbours, mu, nu)
@@ -56,7 +61,7 @@ def entropy(mu: LawLike) -> Tensor:
     _refuse_gradients(mu, "the entropy")
     if is_sortable(mu):
         return per_replica(line_entropies(mu), mu)
-    return each_replica(lambda m: -mean_log_density(m, m), mu)
+    return each_replica(lambda m: -mean_log_density(m, m).within(_BIAS, "the entropy", m), mu)
 
 
 def _own_density(given: LawLike) -> Tensor | None:
@@ -181,8 +186,26 @@ def _log_density(nu: Law, x: np.ndarray) -> Tensor:
 
 def _by_neighbours(mu: Measure, nu: Measure | Law) -> float:
     if isinstance(nu, Measure):
-        cross = mean_log_density(nu, mu)
+        cross = mean_log_density(nu, mu).value
     else:
         x, w = support(mu)
         cross = float(w @ _log_density(nu, x).numpy())
-    return max(mean_log_density(mu, mu) - cross, 0.0)
+    own = mean_log_density(mu, mu)
+    value = own.within(max(_BIAS, (own.value - cross) / 4), "KL", mu) - cross
+    sizes = [
+        m.size if m.equal_weights else 1 / m.weights.square().sum().item()
+        for m in (mu, nu)
+        if isinstance(m, Measure)
+    ]
+    _require_nonnegative(value, _BIAS / 2 + 4 / math.sqrt(min(sizes)), mu)
+    return max(value, 0.0)
+
+
+def _require_nonnegative(value: float, noise: float, mu: Measure) -> None:
+    """An estimate within its noise of zero may read as zero. One further below is wrong."""
+    if value < -noise:
+        raise InputError(
+            f"the estimate of KL from {mu.size} points in {mu.dimension} dimensions is "
+            f"{value:.2g}, which no divergence is; check that the target's density is normalised, "
+            "use more points, or use MMD or KSD"
+        )

@@ -71,7 +71,7 @@ def table(nu: Measure | Law) -> Table:
         return vars(nu)["_quantiles"]
     with torch.enable_grad():
         pieces = quantiles(nu)
-    levels, starts, (slopes,) = (array(part, 1, -1) for part in pieces)  # type: ignore[arg-type]
+    levels, starts, (slopes,) = (array(part, 1, -1) for part in pieces[:3])  # type: ignore[arg-type]
     if not (pieces.starts.requires_grad or _is_fitted(nu)):
         vars(nu)["_quantiles"] = levels, starts, slopes
     return levels, starts, slopes
@@ -97,8 +97,8 @@ def quantiles(nu: Measure | Law) -> Quantiles:
     """
     if isinstance(nu, Measure):
         x, order = nu.points[:, 0].double().sort()
-        levels = nu.weights.double()[order].cumsum(0)
-        return Quantiles(levels / levels[-1], x)
+        levels = (masses := nu.weights.double()[order]).cumsum(0)
+        return Quantiles(levels / levels[-1], x, None, masses / levels[-1])
     edges = torch.sigmoid(1.5 * torch.linspace(-3.7, 3.7, _PIECES + 1, dtype=torch.float64).sinh())
     edges[0], edges[-1] = 0, 1
     edges = edges.unique()

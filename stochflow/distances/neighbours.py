@@ -1,11 +1,15 @@
 """Densities estimated from nearest neighbours."""
 
+import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 from scipy.special import digamma
 
 from stochflow.distances import line
+from stochflow.errors import InputError
 from stochflow.jit import reduction
 from stochflow.laws import Measure
 from stochflow.numerics.compiled import array
@@ -13,6 +17,11 @@ from stochflow.numerics.elementary import any_log, log
 from stochflow.numerics.nearest import nearest
 
 _NEIGHBOURS = 4
+_FEW_COORDINATES = 3  # Up to here the bias is of the size of the noise, and is not looked for.
+_POINTS_PER_AXIS = 1.9  # With fewer, a uniform law's bias of 2 nats hides in the noise.
+_OTHER_DISTANCES = "compare laws by MMD, KSD or the sliced Wasserstein distance"
+_SLANT = 0.1  # The mutual information of the coordinates, in nats, from which they are rotated.
+_MANY_NEIGHBOURS, _COMPARED = 32, 1000  # of the second estimate, and the points that it is made at
 RESOLUTION = 1e-12  # an atom counts as this wide, relative to its size: large, but finite
 
 
@@ -25,23 +34,115 @@ def support(mu: Measure) -> tuple[np.ndarray, np.ndarray]:
     return x[w > 0], w[w > 0]
 
 
-def mean_log_density(source: Measure, at: Measure) -> float:
-    """The mean over `at` of the log density of `source`, from the ball that holds k neighbours."""
+class LogDensity(NamedTuple):
+    """An estimate of a mean log density, and how much bias the sample itself shows in it."""
+
+    value: float
+    bias: float = 0.0
+
+    def within(self, tolerance: float, what: str, mu: Measure) -> float:
+        """The value, unless the bias is over the tolerance."""
+        if self.bias > tolerance:
+            raise InputError(
+                f"{what} cannot be estimated from these {mu.size} points in {mu.dimension} "
+                f"dimensions: the bias is {self.bias:.2g} nats or more; use more points, or "
+                f"{_OTHER_DISTANCES}"
+            )
+        return self.value
+
+
+def _require_dense(size: float, d: int) -> None:
+    if d > _FEW_COORDINATES and size ** (1 / d) < _POINTS_PER_AXIS:
+        raise InputError(
+            f"KL and the entropy cannot be estimated from {size:.0f} points in {d} dimensions, "
+            f"where no point has near neighbours; use {_POINTS_PER_AXIS}^{d} points or more, or "
+            f"{_OTHER_DISTANCES}"
+        )
+
+
+def mean_log_density(source: Measure, at: Measure) -> LogDensity:
+    """The mean over `at` of the log density of `source`, from the ball that holds k neighbours.
+
+    In many dimensions that ball is nearly as wide as the cloud. The error that this causes for a
+    normal law is taken off, and the rest shows in how the estimate changes with k.
+    """
     own, period = source is at, at.space.period
     x, w = support(at)
     y, v = (x, w) if own else support(source)
     # Unequal weights make the mass of a small ball noisy, and its logarithm biased.
     extra = 0 if source.equal_weights else round(25 * (len(v) * (v @ v) - 1))
     d, k = x.shape[1], min(_NEIGHBOURS + extra, 128, len(y) - own)
+    _require_dense(1 / (v @ v), d)
     x, scale, floor = _standardised(x, w, period is not None)
     if k == 0:
-        return -d * math.log(floor)
-    squares, found = nearest(x if own else y / scale, x, k, period)
+        return LogDensity(-d * math.log(floor))
+    y = x if own else y / scale
+    if period is None and (axes := _principal_axes(x, w)):
+        directions, spreads = axes
+        x, scale = x @ directions / spreads, scale * spreads
+        y = x if own else y @ directions / spreads
+    squares, found = nearest(y, x, k, period)
     ball = d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1)
-    mass = digamma(k) - digamma(len(y) + 1 - own)
+    others = len(y) - own
+    mass = digamma(k) - digamma(others + 1)
     if not source.equal_weights:
         mass += w @ np.log(v[found].mean(1) * len(y))
-    return float(mass - ball - _mean_log_volume(squares, w, scale, floor))
+    value = float(mass - ball - _mean_log_volume(squares, w, scale, floor))
+    if d <= _FEW_COORDINATES:
+        return LogDensity(value)
+    normal = 0.0 if period else max(_normal_bias(others, d, k), 0.0)
+    if not (own and source.equal_weights):
+        return LogDensity(value + normal)
+    return LogDensity(value + normal, _remaining_bias(x, squares, period))
+
+
+def _principal_axes(x: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The directions and spreads of a slanted cloud, which balls fit no better than a stretched."""
+    n, d = x.shape
+    if d == 1 or n < 4 * d:
+        return None
+    centred = x - w @ x
+    correlation = (centred.T * w) @ centred
+    if not np.allclose(correlation.diagonal(), 1):  # a constant coordinate, or NaN
+        return None
+    variances, directions = np.linalg.eigh(correlation)
+    spreads = np.sqrt(variances.clip(1e-15))
+    by_chance = d * d / 2 * (w @ w)
+    return (directions, spreads) if -np.log(spreads).sum() > _SLANT + by_chance else None
+
+
+@functools.lru_cache(maxsize=256)
+def _normal_bias(others: int, d: int, k: int) -> float:
+    """By how much the estimate exceeds the entropy of a normal law, on average.
+
+    The mass of the ball has a beta law. About a point x, the mass within a radius is a noncentral
+    χ² distribution function, so the mean log radius is a double integral.
+    """
+    nodes, weights = np.polynomial.legendre.leggauss(24)
+    # Levels that crowd towards both ends, where the quantiles are singular.
+    angles = np.pi * (nodes + 1) / 2
+    levels, weights = (1 - np.cos(angles)) / 2, weights * np.sin(angles) * np.pi / 4
+    masses = special.betaincinv(k, others + 1 - k, levels)
+    squares = special.chndtrix(masses[:, None], d, special.chdtri(d, levels))
+    log_volume = d / 2 * (weights @ np.log(np.pi * squares) @ weights) - math.lgamma(d / 2 + 1)
+    return log_volume + digamma(others + 1) - digamma(k) - d / 2 * math.log(2 * math.pi * math.e)
+
+
+def _remaining_bias(x: np.ndarray, squares: np.ndarray, period: float | None) -> float:
+    """The bias that shows in a second estimate, from many more neighbours, beyond its noise.
+
+    Where the density has an edge, the bias grows as the ball's radius, so as k^(1/d).
+    """
+    (n, d), few = x.shape, _NEIGHBOURS
+    many, rows = min(_MANY_NEIGHBOURS, n // 4), slice(None, None, 1 + n // _COMPARED)
+    # Coincident points have a density as large as the estimate says.
+    if many < 2 * few or squares[rows].min() < RESOLUTION**2:
+        return 0.0
+    wider, _ = nearest(x, x[rows].copy(), many + 1, period)  # each point finds itself
+    rises = d / 2 * np.log(wider / squares[rows]) - digamma(many) + digamma(few)
+    expected = 0.0 if period else _normal_bias(n - 1, d, many) - _normal_bias(n - 1, d, few)
+    excess = rises.mean() - expected - 2 * rises.std() / math.sqrt(len(rises))
+    return max(excess, 0.0) / ((many / few) ** (1 / d) - 1)
 
 
 @reduction

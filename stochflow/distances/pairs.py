@@ -12,11 +12,12 @@ from stochflow.laws.adoption import adopt
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.laws.measure import joint_batch
 from stochflow.numerics.compiled import tensor
+from stochflow.numerics.labelled import matched_columns
 
 
 def pair(mu: LawLike, nu: LawLike, *, symmetric: bool = True) -> tuple[Measure, Measure | Law]:
     """μ as points, and ν as points or as an exact law, in the space that either one names."""
-    second = as_law(nu, "nu")
+    second = as_law(matched_columns("the two samples", nu, mu), "nu")
     if not isinstance(mu, Measure):
         first = as_law(mu, "mu")
         if symmetric and not isinstance(first, Atoms) and isinstance(second, Atoms):

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stochflow.distances.entropic_derivatives import optimal_value
 from stochflow.distances.pairs import each_replica, followed, pair
-from stochflow.distances.transport import ground_cost, order, require_few_pairs
+from stochflow.distances.programme import ground_cost, require_few_pairs
+from stochflow.distances.transport import order
 from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.laws.convert import LawLike, as_measure
@@ -33,7 +35,10 @@ def sinkhorn(mu: LawLike, nu: LawLike, regularisation: float, p: float = 2) -> T
 
     def divergence(a: Measure, b: Measure) -> Tensor | float:
         value = _transport(a, b, epsilon, p) - (own(a) + own(b)) / 2
-        return value.clamp(min=0) if isinstance(value, Tensor) else max(value, 0.0)
+        # The iteration's tolerance can take a zero below zero. The derivatives are left alone.
+        if isinstance(value, Tensor):
+            return value - value.detach().clamp(max=0)
+        return max(value, 0.0)
 
     return each_replica(divergence, mu, nu)
 
@@ -42,8 +47,13 @@ def _transport(mu: Measure, nu: Measure, epsilon: float, p: float) -> Tensor | f
     require_few_pairs(mu, nu)
     first, second, slopes = _cloud(mu), _cloud(nu), followed(mu) or followed(nu)
     apart = math.dist(first.centre, second.centre)
+    if (reach := first.radius + apart + second.radius) > 1e300 ** (1 / p):
+        raise InputError(
+            f"distances of {reach:.3g} to the power p = {p:g} overflow; rescale the points, or "
+            "use wasserstein"
+        )
     usual = (first.spread + apart + second.spread) ** p
-    dearest = (first.radius + apart + second.radius) ** p
+    dearest = reach**p
     if mu is nu and mu.equal_weights:  # the diagonal keeps every row alive, with no cooling
         dearest = min(dearest, SINGLE_RANGE * epsilon)
     # A symmetric dual is strongly concave, so its value errs by the square of the misplaced mass.
@@ -61,12 +71,9 @@ def _transport(mu: Measure, nu: Measure, epsilon: float, p: float) -> Tensor | f
     value = _cool(plan, dearest, epsilon, tolerance)
     if not slopes:
         return value
-    # At the optimum, the dual objective has the right derivatives with the potentials held fixed.
     cost = ground_cost(mu, nu, p)
-    f, g = (torch.as_tensor(potential).to(cost) for potential in (plan.f, plan.g))
     v, w = _weights(mu, cost), _weights(nu, cost)
-    mass = v @ ((f[:, None] + g - cost) / epsilon).clamp(max=600).exp() @ w
-    return v @ f + w @ g - epsilon * (mass - 1)
+    return optimal_value(cost, v, w, torch.as_tensor(plan.g).to(cost), epsilon)
 
 
 class _Cloud(NamedTuple):

@@ -10,13 +10,29 @@ from stochflow.jit import inline, reduction, serial
 
 _GAUSS, _STRIDE = 12**-0.5, np.uint64(16)
 
+LIGHT = 1e-12
+"""A weight below this is lost in a sum of weights. Such atoms probe a first variation."""
+
 
 class Quantiles(NamedTuple):
-    """Piece j ends at the level `levels[j]`, and rises from `starts[j]` with `slopes[j]`."""
+    """Piece j ends at the level `levels[j]`, and rises from `starts[j]` with `slopes[j]`.
+
+    A staircase has the `masses` of its atoms, which its levels hold only up to rounding.
+    """
 
     levels: Tensor
     starts: Tensor
     slopes: Tensor | None = None
+    masses: Tensor | None = None
+
+    def in_units(self, unit: float, device: torch.device) -> "Quantiles":
+        """The quantiles of X / unit, on a device."""
+        return Quantiles(
+            self.levels.to(device),
+            self.starts.to(device) / unit,
+            None if self.slopes is None else self.slopes.to(device) / unit,
+            None if self.masses is None else self.masses.to(device),
+        )
 
 
 @inline
@@ -114,15 +130,27 @@ def row_costs(
 
 def plain_cost(mine: Quantiles, theirs: Quantiles, p: float) -> Tensor:
     """`merged_cost` in torch, which autograd can follow."""
-    ends = torch.cat([mine.levels, theirs.levels]).sort().values
+    ends, source = torch.cat([mine.levels, theirs.levels]).sort(stable=True)
     begins = torch.nn.functional.pad(ends[:-1], (1, 0))
-    i, j = (torch.searchsorted(q.levels, ends).clamp(max=len(q.levels) - 1) for q in (mine, theirs))
+    # Counting breaks ties between levels as the sort did, so pieces of no length are right too.
+    ends_mine = source < len(mine.levels)
+    i = (ends_mine.cumsum(0) - ends_mine.long()).clamp(max=len(mine.levels) - 1)
+    j = ((~ends_mine).cumsum(0) - (~ends_mine).long()).clamp(max=len(theirs.levels) - 1)
+    lengths = ends - begins
+    for masses, index, own in ((mine.masses, i, ends_mine), (theirs.masses, j, ~ends_mine)):
+        if masses is not None:
+            lengths = torch.where(own & (masses[index] < LIGHT), masses[index], lengths)
     z = mine.starts[i] - theirs.starts[j]
     if theirs.slopes is None:
-        return ((ends - begins) * z.abs() ** p).sum()
+        return (lengths * _power(z, p)).sum()
     origin = torch.nn.functional.pad(theirs.levels, (1, 0))[j]
     a, b = (z - theirs.slopes[j] * (u - origin) for u in (begins, ends))
     wide = (b - a).abs() > 1e-3 * (a + b).abs()
-    exact = (b * b.abs() ** p - a * a.abs() ** p) / ((p + 1) * torch.where(wide, b - a, 1))
-    gauss = sum(((a + b) / 2 + sign * _GAUSS * (b - a)).abs() ** p for sign in (-1, 1)) / 2
-    return ((ends - begins) * torch.where(wide, exact, gauss)).sum()
+    exact = (b * _power(b, p) - a * _power(a, p)) / ((p + 1) * torch.where(wide, b - a, 1))
+    gauss = sum(_power((a + b) / 2 + sign * _GAUSS * (b - a), p) for sign in (-1, 1)) / 2
+    return (lengths * torch.where(wide, exact, gauss)).sum()
+
+
+def _power(z: Tensor, p: float) -> Tensor:
+    """|z|^p. `abs` would hide the square's curvature at zero."""
+    return z * z if p == 2 else z.abs() ** p

@@ -10,6 +10,8 @@ from stochflow.laws import Euclidean, Measure, Space
 from stochflow.numerics.noise import Noise
 from stochflow.testing.probing import blamed, dimensions, replicas_apart, require, same, sample
 
+_MASS, _STEP = 1e-4, 1e-4  # of the atom that is added at a new point, and of its move
+
 
 def check_kernel(
     kernel: Kernel, *, dimension: int | None = None, space: Space = Euclidean()
@@ -80,6 +82,7 @@ def check_functional(
                 Functional.gradient(functional, mu, both),
                 f"{name}.gradient(mu, x) disagrees with first_variation",
             )
+            _check_new_points(functional, mu, x)
             if not functional.interacts:
                 other = functional.first_variation(sample(space, d, seed=2), x)
                 same(
@@ -89,6 +92,41 @@ def check_functional(
                     "depends on the measure",
                 )
             _check_minibatch(functional, mu)
+
+
+def _check_new_points(functional: Functional, mu: Measure, x: Tensor) -> None:
+    """Autograd through empty atoms can be wrong in both methods alike. Differences cannot."""
+    name = type(functional).__name__
+    same(
+        _centred(functional.first_variation(mu, x)),
+        _centred(_rise_towards(functional, mu, x)),
+        f"{name}.first_variation at new points disagrees with differences of value",
+        1e-3,
+    )
+    slopes = [
+        _rise_towards(functional, mu, x + step) - _rise_towards(functional, mu, x - step)
+        for step in _STEP * torch.eye(mu.dimension, dtype=torch.float64)
+    ]
+    same(
+        functional.gradient(mu, x),
+        torch.stack(slopes, -1) / (2 * _STEP),
+        f"{name}.gradient at new points disagrees with differences of value",
+        1e-2,
+    )
+
+
+def _rise_towards(functional: Functional, mu: Measure, x: Tensor) -> Tensor:
+    """The slope of F((1 − h) μ + h δ_x) at h = 0, for each of the points x."""
+
+    def mixed(point: Tensor, h: float) -> Tensor:
+        weights = torch.nn.functional.pad((1 - h) * mu.weights, (0, 1), value=h)
+        return functional.value(
+            Measure.unchecked(torch.cat([mu.points, point], -2), weights, mu.space)
+        )
+
+    base = functional.value(mu)
+    rises = [4 * mixed(z, _MASS) - mixed(z, 2 * _MASS) - 3 * base for z in x.split(1, -2)]
+    return torch.stack(rises, -1) / (2 * _MASS)
 
 
 def _centred(values: Tensor) -> Tensor:

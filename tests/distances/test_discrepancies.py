@@ -118,7 +118,7 @@ def test_entropy_of_a_uniform_sample_on_a_torus(seed):
 @pytest.mark.parametrize("n", [9, 333])
 def test_the_entropy_by_sorting_equals_that_by_a_tree(space, digits, n):
     mu = sf.Measure(cloud(0, n, batch=(2,)).points.round(decimals=digits), space=space)
-    close(entropy(mu), [-mean_log_density(one := mu[k], one) for k in range(2)], 1e-10)
+    close(entropy(mu), [-mean_log_density(one := mu[k], one).value for k in range(2)], 1e-10)
 
 
 @pytest.mark.parametrize("target", [NORMAL, stats.uniform(-3, 6)])

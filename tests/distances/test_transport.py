@@ -143,7 +143,7 @@ def test_both_sinkhorn_plans_give_the_value_of_pot(space, p, epsilon):
     a, b = cloud(0, 301, 2, weighted=True, space=space), cloud(1, 70, 2, 1.5, space=space)
 
     def by_pot(mu, nu):
-        v, w, cost = mu.weights, nu.weights, transport.ground_cost(mu, nu, p)
+        v, w, cost = mu.weights, nu.weights, regularised.ground_cost(mu, nu, p)
         plan = ot.sinkhorn(v, w, cost, epsilon, stopThr=1e-8, numItermax=3000, warn=False)
         return (plan * cost + epsilon * torch.xlogy(plan, plan / v[:, None] / w)).sum().item()
 
@@ -169,3 +169,26 @@ def test_sinkhorn_in_float32_has_its_accuracy(epsilon):
     found = sinkhorn(a.like(torch.empty((), dtype=torch.float32)), b, epsilon)
     assert found.dtype == torch.float32
     assert found.item() == pytest.approx(sinkhorn(a, b, epsilon).item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-17, 1e17])
+@pytest.mark.parametrize("followed", [False, True])
+@pytest.mark.parametrize(
+    ("distance", "d", "period"),
+    [(wasserstein, 1, 0), (wasserstein, 1, 3), (wasserstein, 2, 0), (sliced_wasserstein, 2, 0)],
+)
+def test_a_high_order_scales_with_the_unit(distance, d, period, followed, scale):
+    def in_units(unit):
+        space = sf.Torus(period * unit) if period else sf.Euclidean()
+        mu, nu = (cloud(seed, 5 + seed, d, unit, space=space) for seed in range(2))
+        mu.points.requires_grad_(followed)
+        return distance(mu, nu, 20).item() / unit
+
+    assert in_units(scale) == pytest.approx(in_units(1.0), rel=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:numItermax")
+def test_a_plan_that_is_not_optimal_is_refused(monkeypatch):
+    monkeypatch.setattr("stochflow.distances.programme._ITERATIONS", 3)
+    with pytest.raises(sf.InputError, match="no optimal plan"):
+        wasserstein(cloud(0, 30, 2), cloud(1, 30, 2))
