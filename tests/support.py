@@ -97,3 +97,11 @@ def full_disk(room=0):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+class Reweighting(sf.Integrator):
+    """Euler's step, which also tilts the weights."""
+
+    def step(self, dynamics, state, t, dt, noise):
+        mu = sf.integrators.EulerMaruyama().step(dynamics, state, t, dt, noise).measure
+        return sf.State(sf.Measure(mu.points, mu.weights * torch.exp(dt * mu.points[..., 0])))

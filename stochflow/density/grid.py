@@ -91,6 +91,8 @@ class Grid:
         ends = np.array(self.bounds)
         slack = 1e-6 * (ends[:, 1:] - ends[:, :1])
         match space:
+            case _ if type(space).confine not in (Euclidean.confine, Torus.confine, Box.confine):
+                pass  # a subclass with a boundary of its own
             case Euclidean():
                 return np.full_like(ends, np.inf)
             case Torus(period):

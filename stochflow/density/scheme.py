@@ -47,7 +47,9 @@ class Scheme:
         self._gradient_flow = has_potential(dynamics, point)
         if type(dynamics) is not MeanFieldLangevin:  # whose functional has a check of its own
             some = grid.points[:: len(grid.points) // 4]
-            require_weighted(dynamics, Measure(some, range(1, len(some) + 1), dynamics.space))
+            weighted = Measure(some, range(1, len(some) + 1), dynamics.space)
+            dynamics.validate(weighted)
+            require_weighted(dynamics, weighted)
 
     @functools.cached_property
     @torch.no_grad()

@@ -38,6 +38,8 @@ class Dynamics(Derived):
     default_integrator: str = "euler-maruyama"
     dimension: int | None = None
     """The number of coordinates, if the dynamics fixes it."""
+    interacts: bool = True
+    """False promises that each particle is a chain of its own, which `average` then compares."""
 
     @abstractmethod
     def drift(self, t: float, mu: Measure) -> Tensor:
@@ -50,6 +52,9 @@ class Dynamics(Derived):
     def potential(self, t: float, mu: Measure) -> Tensor | None:
         """A function whose gradient is minus the drift, at the points of μ, if one is known."""
         return None
+
+    def validate(self, mu: Measure) -> None:
+        """Raise an `InputError`, before the first step, for coefficients that would be misread."""
 
     def minibatch(self, noise: Noise) -> "Dynamics":
         """The dynamics for one step, with an unbiased but cheaper drift."""

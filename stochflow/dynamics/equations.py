@@ -4,14 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
+import torch
 from torch import Tensor
 
 from stochflow.dynamics.base import NOISE_KINDS, Dynamics
-from stochflow.dynamics.calculus import noise_induced_drift
+from stochflow.dynamics.calculus import agree, noise_induced_drift
 from stochflow.errors import InputError, unknown
 from stochflow.laws import Euclidean, Measure, Space
 from stochflow.numerics.fusion import Clock
-from stochflow.numerics.inputs import Number, as_tensor, placed, tensor_like
+from stochflow.numerics.inputs import Number, as_tensor, placed, real, tensor_like
 from stochflow.validation import of_type
 
 Coefficient = Callable[..., Any] | Any
@@ -44,6 +45,8 @@ class SDE(Dynamics):
     calculus: str
     space: Space
 
+    interacts = False
+
     def __init__(
         self,
         drift: Coefficient,
@@ -72,10 +75,40 @@ class SDE(Dynamics):
         """The equation that one particle obeys while the law stays at μ."""
         return self
 
+    def validate(self, mu: Measure) -> None:
+        """A value with no axis for the particles goes to all, so it must not follow any one."""
+        x = mu.points
+        moved = mu.space.confine(x * torch.linspace(0.9, 1.1, mu.size).to(x)[:, None] + 0.01)
+        # A function of the law cannot tell the particles' order.
+        first, second = mu.with_points(moved), mu
+        if self.interacts:
+            second = Measure.unchecked(moved.roll(1, -2), mu.weights.roll(1, -1), mu.space)
+        for name, coefficient, axes in (
+            ("drift", self.drift_function, x.ndim),
+            ("diffusion", self.diffusion_function, x.ndim + (self.noise == "matrix")),
+        ):
+            if not callable(coefficient) or mu.size == 1:
+                continue
+            value = tensor_like(real(f"the {name}", self._evaluate(coefficient, 0.0, mu)), x)
+            own = axes - x.ndim + 2  # the particles' axis, from the end
+            if value.ndim >= axes or (value.ndim >= own and value.shape[-own] == mu.size):
+                continue
+            if not fits(value.shape[: value.ndim - (axes - x.ndim)], x.shape):
+                continue  # the check of its shape says more
+            one, again, other = (
+                tensor_like(self._evaluate(coefficient, 0.0, m), x) for m in (first, first, second)
+            )
+            if torch.equal(one, again) and not agree(one, other):
+                raise InputError(
+                    f"the {name} depends on x but has shape {list(value.shape)}, with no axis for "
+                    f"the particles. x is {list(x.shape)} = [..., N, d]: write x[..., k] for a "
+                    "coordinate, and reduce over the last axis with keepdim=True"
+                )
+
     def drift(self, t: float, mu: Measure) -> Tensor:
         x, drift = mu.points, self._evaluate(self.drift_function, t, mu)
         if not (isinstance(drift, Tensor) and drift.shape == x.shape and drift.dtype == x.dtype):
-            drift = tensor_like(drift, x)
+            drift = tensor_like(real("the drift", drift), x)
             if not fits(drift.shape, x.shape):
                 raise InputError(
                     f"the drift must have the shape of the points, {list(x.shape)} = [..., N, d], "
@@ -94,11 +127,14 @@ class SDE(Dynamics):
             return float(sigma)
         if type(sigma) is Clock:
             return sigma.map(float)  # type: ignore[return-value]
+        sigma = real("the diffusion", sigma)
         return sigma.to(mu.points) if isinstance(sigma, Tensor) else tensor_like(sigma, mu.points)
 
 
 class McKeanVlasov(SDE):
     """An `SDE` whose coefficients are functions of `(t, x, mu)`. The drift needs no functional."""
+
+    interacts = True
 
     def _evaluate(self, coefficient: Coefficient, t: float, mu: Measure) -> Any:
         return (

@@ -12,7 +12,7 @@ from stochflow.dynamics.base import Dynamics
 from stochflow.errors import InputError
 from stochflow.functionals import Functional
 from stochflow.functionals.replay import replayed_gradient
-from stochflow.laws import Euclidean, Law, Measure, Space, as_law
+from stochflow.laws import Box, Euclidean, Law, Measure, Space, as_law
 from stochflow.laws.adoption import adopt, require_positive_density
 from stochflow.laws.convert import LawLike
 from stochflow.laws.spaces import PhaseSpace
@@ -75,6 +75,10 @@ class MeanFieldLangevin(Dynamics):
             positive(name, level := parameter(name, level), or_zero=True)
         return level
 
+    @property
+    def interacts(self) -> bool:  # type: ignore[override]
+        return self.functional.interacts
+
     def temperature_at(self, t: float) -> Number:
         """τ at time t."""
         return self._level(t) ** 2 / 2 if self.sigma else self._level(t)
@@ -136,7 +140,16 @@ class Underdamped(Dynamics):
         overdamped = MeanFieldLangevin(
             functional, temperature=temperature, prior=prior, space=space
         )
+        if space.bounded and type(space).confine is not Box.confine:
+            raise InputError(
+                f"Underdamped must turn the velocity at a wall, and cannot in "
+                f"{type(space).__name__}; use a Box, or MeanFieldLangevin"
+            )
         self.__attrs_init__(overdamped, friction)
+
+    @property
+    def interacts(self) -> bool:  # type: ignore[override]
+        return self.overdamped.interacts
 
     @property
     def space(self) -> Space:  # type: ignore[override]

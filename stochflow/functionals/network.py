@@ -20,6 +20,7 @@ from stochflow.numerics.compiled import compilable, own_array, precision, tensor
 from stochflow.numerics.descent import MAX_NEURONS, single_pass
 from stochflow.numerics.formulas import recorder
 from stochflow.numerics.inputs import as_tensor, placed
+from stochflow.numerics.labelled import matched_rows
 from stochflow.numerics.noise import Noise
 from stochflow.validation import whole
 
@@ -74,6 +75,7 @@ class TwoLayerNetwork(Functional):
             _choice("activation", activation, ACTIVATIONS),
             _choice("loss", loss, LOSSES),
         )
+        targets = matched_rows("the targets", targets, inputs)
         z, y = _rows("inputs", inputs), _rows("targets", targets)
         if len(z) != len(y):
             raise InputError(f"there are {len(z)} inputs but {len(y)} targets")

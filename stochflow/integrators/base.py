@@ -68,6 +68,10 @@ class Integrator(ABC):
             self._spiral_limit(dynamics, mu, t, dt),
         )
 
+    def symptom(self, state: State) -> str:
+        """The end of the sentence "dt is too large for this method", past `safe_step`."""
+        return " to be stable and right"
+
     def _spiral_limit(self, dynamics: Dynamics, mu: Measure, t: float, dt: float) -> float:
         if mu.dimension == 1 or type(dynamics).potential is not Dynamics.potential:
             return math.inf  # the eigenvalues are real

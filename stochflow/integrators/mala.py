@@ -12,7 +12,7 @@ from stochflow.dynamics.calculus import has_potential, is_plain
 from stochflow.errors import InputError
 from stochflow.functionals.replay import replayed_gradient
 from stochflow.integrators.base import Integrator, State
-from stochflow.laws import Measure
+from stochflow.laws import Measure, Space
 from stochflow.numerics.inputs import Number
 from stochflow.numerics.noise import Noise
 from stochflow.validation import checked, positive, whole
@@ -45,7 +45,12 @@ class MALA(Integrator):
             raise InputError(f"acceptance must lie between 0 and 1, got {self.acceptance}")
 
     def require(self, dynamics: Dynamics) -> None:
-        _langevin(dynamics)
+        space = _langevin(dynamics).space
+        if space.bounded and type(space).contains is Space.contains:
+            raise InputError(
+                f"MALA rejects moves that leave the space, so {type(space).__name__} needs a "
+                "method `contains`; write it, or use EulerMaruyama()"
+            )
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
         model = _langevin(dynamics)
@@ -58,7 +63,7 @@ class MALA(Integrator):
         tuning = {
             "step": noise.dt * ones,
             "acceptance": ones,
-            "recent": torch.ones_like(terms["energy"]),
+            "recent": torch.ones_like(terms["energy"], dtype=ones.dtype),
             "steps": ones.new_zeros(()),
         }
         return State(measure, terms | tuning)
@@ -117,6 +122,13 @@ class MALA(Integrator):
         if not (all_stuck or some_stuck):
             return math.inf
         return min(dt / 10, super().safe_step(dynamics, state, t, dt))
+
+    def symptom(self, state: State) -> str:
+        recent = state.extras["recent"]
+        if recent.mean(-1).min() < _STUCK:
+            return f": almost no move was accepted ({recent.mean(-1).min():.1%} of the recent ones)"
+        stuck = (recent < _STUCK / 4).float().mean()
+        return f": in {stuck:.0%} of the chains, almost no move was accepted"
 
 
 def _total(x: Tensor) -> Tensor:

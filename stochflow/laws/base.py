@@ -9,6 +9,7 @@ from torch import Tensor
 from stochflow.derived import Derived
 from stochflow.errors import InputError
 from stochflow.numerics import autodiff
+from stochflow.numerics.memory import require_memory
 from stochflow.numerics.noise import Noise
 from stochflow.validation import whole
 
@@ -26,7 +27,9 @@ class Law(Derived):
 
     def sample(self, n: int, seed: int = 0) -> Tensor:
         """`[n, d]` independent points, which depend on nothing but the seed."""
-        like = torch.empty(whole("n", n), self.dimension, dtype=torch.float64)
+        n = whole("n", n)
+        require_memory(f"a sample of {n:,} points", 3 * 8 * n * self.dimension, "draw fewer")
+        like = torch.empty(n, self.dimension, dtype=torch.float64)
         return self.draw(Noise(seed, like), n)
 
     def draw(self, noise: Noise, n: int, stream: str = "sample") -> Tensor:

@@ -11,6 +11,7 @@ from stochflow.laws.base import Law
 from stochflow.laws.families import Atoms, Normal, Repeated
 from stochflow.laws.foreign import SciPyLaw, TorchLaw
 from stochflow.laws.measure import Measure, same_dimension
+from stochflow.laws.random_variables import RandomVariable, is_random_variable
 from stochflow.validation import checked, whole
 
 LawLike = Any
@@ -27,6 +28,9 @@ def as_law(given: LawLike, name: str = "the law") -> Law:
         return Atoms(given)
     if isinstance(given, distributions.Distribution):
         return _from_torch(given, name)
+    if is_random_variable(given):
+        given = RandomVariable(given)
+        return _from_discrete_scipy(given) if given.discrete else SciPyLaw(given)
     if hasattr(given, "rvs") and not callable(given):
         return _from_discrete_scipy(given) if hasattr(given, "pmf") else SciPyLaw(given)
     if type(given) is not bool and (
@@ -50,11 +54,20 @@ def _from_torch(given: distributions.Distribution, name: str) -> Law:
         raise InputError(f"{name} has samples of shape {list(shape)}; a point must be a vector")
     if type(given) is distributions.Normal:
         return Normal(given.loc, given.scale)
+    if type(given) is distributions.GeneralizedPareto:  # torch's density fails in float64
+        from scipy.stats import genpareto
+
+        parameters = given.concentration, given.loc, given.scale
+        return SciPyLaw(genpareto(*(x.double().numpy(force=True) for x in parameters)))
     return TorchLaw(given)
 
 
 def _from_discrete_scipy(given: Any) -> Law:
-    if hasattr(given.dist, "xk"):
+    if not hasattr(given, "ppf"):
+        raise InputError(
+            f"a discrete SciPy law must be on the line, not {type(given).__name__}; pass a sample"
+        )
+    if hasattr(getattr(given, "dist", None), "xk"):
         return Atoms(
             Measure(given.dist.xk + (given.support()[0] - given.dist.xk[0]), given.dist.pk)
         )

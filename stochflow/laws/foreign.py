@@ -4,7 +4,6 @@ import contextlib
 import copy
 import functools
 import math
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -13,14 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, Transform, constraints
+from torch.distributions.transforms import _InverseTransform
 
 from stochflow.errors import InputError
 from stochflow.laws.base import Law, seeds
 from stochflow.laws.families import floats
+from stochflow.laws.random_variables import RandomVariable
 from stochflow.numerics.compiled import tensor
 from stochflow.numerics.noise import Noise
+from stochflow.numerics.seeding import private_generator
 
-_global_generator = threading.Lock()
+
+def _parts(item: Distribution | Transform) -> dict[str, Any]:
+    """`_inv` is the transform that an inverse wraps. In any other, it is a cache."""
+    remembers = isinstance(item, Transform) and not isinstance(item, _InverseTransform)
+    return vars(item) | {"_inv": None} if remembers else vars(item)
 
 
 def _cast(item: Any, like: Tensor) -> Any:
@@ -31,8 +37,9 @@ def _cast(item: Any, like: Tensor) -> Any:
     if type(item) in (list, tuple):
         return type(item)(_cast(part, like) for part in item)
     if isinstance(item, Distribution | Transform):
-        item = copy.copy(item)
-        vars(item).update({name: _cast(part, like) for name, part in vars(item).items()})
+        parts = {name: _cast(part, like) for name, part in _parts(item).items()}
+        item = copy.copy(item)  # which drops the transform that an inverse wraps
+        vars(item).update(parts)
         if isinstance(item, Distribution):
             item._validate_args = False
     return item
@@ -40,7 +47,7 @@ def _cast(item: Any, like: Tensor) -> Any:
 
 def _is_fitted(item: Any) -> bool:
     if isinstance(item, Distribution | Transform):
-        return any(_is_fitted(part) for name, part in vars(item).items() if name != "_inv")
+        return any(map(_is_fitted, _parts(item).values()))
     return (
         any(map(_is_fitted, item))
         if type(item) in (list, tuple)
@@ -84,9 +91,9 @@ class TorchLaw(Law):
         with contextlib.suppress(NotImplementedError):
             return self._for(u).icdf(u)
         law, parts = self._for(u.new_empty(0, device="cpu")), []
-        with _global_generator, torch.random.fork_rng(devices=[]):
+        with private_generator() as generator:
             for seed in seeds(noise, stream):
-                torch.default_generator.manual_seed(seed)
+                generator.manual_seed(seed)
                 try:
                     parts.append(law.rsample((n,)) if law.has_rsample else law.sample((n,)))
                 except NotImplementedError as error:
@@ -116,6 +123,8 @@ class TorchLaw(Law):
         support = _support(law)
         if support.is_discrete:
             raise NotImplementedError(f"{law} is discrete, and has no density")
+        if isinstance(getattr(support, "base_constraint", support), type(constraints.simplex)):
+            raise NotImplementedError(f"{law} lives on a simplex, and has no density around it")
         points = x.reshape(x.shape[:-1] + self._shape)
         logs = law.log_prob(points).masked_fill(~support.check(points), -math.inf)
         return logs.reshape(*x.shape[:-1], -1).sum(-1)
@@ -130,6 +139,12 @@ class SciPyLaw(Law):
     def __attrs_post_init__(self) -> None:
         if self._univariate and np.isnan(self.distribution.ppf(0.5)).any():
             raise InputError(f"SciPy rejects the parameters of {self!r}; is the scale positive?")
+        law = self.distribution
+        shape = np.shape(law.ppf(0.5)) if self._univariate else law.rvs(2, 0).shape[1:]
+        if len(shape) > 1:
+            raise InputError(
+                f"{self!r} has samples of shape {list(shape)}; a point must be a vector"
+            )
 
     @property
     def _univariate(self) -> bool:
@@ -157,7 +172,18 @@ class SciPyLaw(Law):
         # SciPy's circular laws go on counting turns outside one period.
         return self._apply("cdf", x).clamp(0, 1) if self._univariate else super().cdf(x)
 
+    @functools.cached_property
+    def _has_density(self) -> bool:
+        """A law on a sphere or a simplex refuses the points around it."""
+        try:
+            self._apply("logpdf", torch.full((1, self.dimension), 2.0))
+        except (AttributeError, ValueError):
+            return False
+        return True
+
     def log_density(self, x: Tensor) -> Tensor:
+        if not self._has_density:
+            raise NotImplementedError(f"{self!r} has no density in {self.dimension} dimensions")
         logs = self._apply("logpdf", x)
         return logs.sum(-1) if self._univariate else logs.reshape(floats(x).shape[:-1])
 
@@ -181,6 +207,8 @@ class SciPyLaw(Law):
 
     def __repr__(self) -> str:
         law = self.distribution
+        if isinstance(law, RandomVariable):
+            return repr(law)
         if not self._univariate:
             return f"scipy.stats.{type(law).__name__.removesuffix('_frozen')}"
         arguments = [*map(str, law.args), *(f"{key}={value}" for key, value in law.kwds.items())]

@@ -12,6 +12,7 @@ from stochflow.laws.spaces import Box, Euclidean, Space, Torus
 from stochflow.numerics.averages import average, variance
 from stochflow.numerics.fusion import Symbol, fused_value
 from stochflow.numerics.inputs import as_tensor
+from stochflow.numerics.labelled import matched_columns, matched_rows
 from stochflow.validation import of_type
 
 T = TypeVar("T")
@@ -45,6 +46,7 @@ class Measure:
         if weights is None:
             self.weights, self.equal_weights = x.new_full(x.shape[:-1], 1 / x.shape[-2]), True
         else:
+            weights = matched_rows("the weights", weights, points)
             self.weights = w = _normalised(as_tensor("weights", weights).to(x), x.shape[:-1])
             self.equal_weights = not w.requires_grad and bool((w == w[..., :1]).all())
 
@@ -196,6 +198,13 @@ def _normalised(weights: Tensor, shape: torch.Size) -> Tensor:
     return (weights / weights.sum(-1, keepdim=True)).expand(shape).contiguous()
 
 
+def by_weight(weights: Tensor, count: int) -> Tensor:
+    """`[..., count]` indices at evenly spaced levels of the cumulative weights `[..., N]`."""
+    levels = weights.detach().cumsum(-1)
+    marks = (torch.arange(count).to(levels) + 0.5) / count * levels[..., -1:]
+    return torch.searchsorted(levels, marks)
+
+
 def compiled(owner: object, f: Callable[[Measure], Tensor], mu: Measure) -> Tensor:
     """f(μ), in one compiled pass where that is possible. f depends only on μ and the `owner`."""
     if not mu.equal_weights or type(mu.space) not in (Euclidean, Torus, Box):
@@ -229,6 +238,7 @@ def same_dimension(first: int, second: int) -> None:
 
 def as_points(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     """Two arguments as points `[..., N, d]` of one floating dtype and dimension."""
+    y = matched_columns("the two sets of points", y, x)
     x, y = (
         z if isinstance(z, Tensor) and z.ndim > 1 and z.is_floating_point() else Measure(z).points
         for z in (x, y)

@@ -25,6 +25,11 @@ class Space(ABC):
     def confine(self, x: Tensor) -> Tensor:
         """The points of the space that `x`, `[..., d]`, wraps or reflects to."""
 
+    @property
+    def bounded(self) -> bool:
+        """Whether `confine` does anything but wrap around."""
+        return self.period is None and type(self).confine is not Euclidean.confine
+
     def difference(self, x: Tensor, y: Tensor) -> Tensor:
         """The shortest displacement from y to x."""
         if self.period is None:
@@ -114,7 +119,7 @@ class PhaseSpace(Space):
     positions: Space
 
     def confine(self, x: Tensor) -> Tensor:
-        if isinstance(self.positions, Euclidean):
+        if type(self.positions).confine is Euclidean.confine:
             return x
         position, velocity = x.chunk(2, -1)
         if isinstance(self.positions, Box):

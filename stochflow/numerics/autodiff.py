@@ -7,6 +7,7 @@ from torch import Tensor
 
 from stochflow.errors import InputError
 from stochflow.numerics.fusion import Symbol, symbolic_gradient
+from stochflow.numerics.inputs import real
 
 Function = Callable[[Tensor], Tensor]
 
@@ -48,7 +49,7 @@ def _evaluate(f: Function, x: Tensor) -> Tensor:
         raise InputError(f"autograd cannot differentiate NumPy code; {_USE_TORCH}") from error
     if not isinstance(y, Tensor):
         raise InputError(f"a function returned {type(y).__name__}, not a tensor; {_USE_TORCH}")
-    return y
+    return real("a function that is differentiated", y)
 
 
 def gradient(

@@ -10,6 +10,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from stochflow.errors import InputError
 from stochflow.numerics.fusion import Symbol
+from stochflow.numerics.labelled import in_usual_order
 from stochflow.validation import finite
 
 Number = float | Tensor
@@ -22,8 +23,10 @@ def as_tensor(name: str, value: Any) -> Tensor:
     if isinstance(value, Tensor) and not value.is_complex():
         out = value if value.requires_grad else value.to(torch.float64, copy=True)
     else:
+        if np.ma.is_masked(value):
+            raise InputError(f"{name} has masked entries; drop them, or fill them in")
         try:
-            numbers = np.asarray(value)
+            numbers = np.asarray(in_usual_order(value))
         except (ValueError, RuntimeError) as error:
             raise InputError(f"{name} must be numbers in rows of equal length ({error})") from error
         if numbers.dtype.kind not in "biuf":
@@ -34,6 +37,20 @@ def as_tensor(name: str, value: Any) -> Tensor:
         place = f" at index {where}" if where else ""
         raise InputError(f"{name} must be finite, got {out[*where].item()}{place}")
     return out
+
+
+def real(name: str, value: Any) -> Any:
+    """`value`, unless it is complex: a cast would drop its imaginary part."""
+    if isinstance(value, Tensor):
+        refused = value.dtype.is_complex
+    else:
+        refused = isinstance(value, complex | np.ndarray) and np.iscomplexobj(value)
+    if refused:
+        raise InputError(
+            f"{name} must be real, got complex numbers; use two real coordinates, for the real "
+            "and the imaginary part"
+        )
+    return value
 
 
 def tensor_like(value: Any, like: Tensor) -> Tensor:

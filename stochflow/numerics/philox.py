@@ -25,6 +25,10 @@ def draw(
     seed: int, stream: int, steps: range, replicas: range, size: int, normal: bool, like: Tensor
 ) -> Tensor:
     """`[steps, replicas, size]` standard normal numbers, or uniform ones inside (0, 1)."""
+    if like.is_mps:  # it has no float64, which `draw_plain` needs
+        return draw(
+            seed, stream, steps, replicas, size, normal, like.new_empty(0, device="cpu")
+        ).to(like)
     if not like.is_cpu:
         return draw_plain(seed, stream, steps, replicas, size, normal, like)
     single = like.dtype == torch.float32

@@ -1,0 +1,75 @@
+"""pandas and xarray inputs, read by their labels. Neither library is imported here."""
+
+from typing import Any
+
+from stochflow.errors import InputError
+
+_USUAL = ("replica", "particle", "coordinate")
+
+
+def _is_xarray(value: Any) -> bool:
+    return hasattr(value, "dims") and hasattr(value, "coords")
+
+
+def _is_pandas(value: Any) -> bool:
+    return hasattr(value, "axes") and hasattr(value, "iloc")
+
+
+def in_usual_order(value: Any) -> Any:
+    """`value`, with any axes that have the names of a result's in that order, and last."""
+    if not _is_xarray(value):
+        return value
+    if value.ndim == 2 and "particle" in value.dims and "replica" not in value.dims:
+        return value.transpose("particle", ...)
+    return value.transpose(..., *(axis for axis in _USUAL if axis in value.dims))
+
+
+def _labels(value: Any, axis: int) -> Any:
+    if _is_pandas(value):
+        return value.axes[axis]
+    return value.indexes.get(value.dims[axis]) if _is_xarray(value) else None
+
+
+def _reordered(name: str, value: Any, axis: int, wanted: Any) -> Any:
+    """Labels that have nothing in common say nothing, and leave the order as it is."""
+    own = _labels(value, axis)
+    if own is None or wanted is None or own.equals(wanted) or not own.isin(wanted).any():
+        return value
+    if not (
+        own.is_unique and wanted.is_unique and len(own) == len(wanted) == own.isin(wanted).sum()
+    ):
+        raise InputError(
+            f"the labels of {name} do not match: {list(own)!s:.80} and {list(wanted)!s:.80}; "
+            "align them, or pass .to_numpy() to pair them by position"
+        )
+    order = own.get_indexer(wanted)
+    if _is_pandas(value):
+        return value.take(order, axis=axis % value.ndim)
+    return value.isel({value.dims[axis]: order})
+
+
+def matched_rows(name: str, values: Any, table: Any) -> Any:
+    """`values`, one for each row of `table`, in the order of those rows."""
+    if not all(_is_pandas(x) or _is_xarray(x) for x in (values, table)) or not values.ndim:
+        return values
+    table = in_usual_order(table)
+    rows = -min(table.ndim, 2)
+    if _is_xarray(values) and _is_xarray(table) and table.ndim:
+        if table.dims[rows] not in values.dims and set(values.dims) <= set(table.dims):
+            raise InputError(
+                f"{name} run along {values.dims}, but the rows of the points along "
+                f"{table.dims[rows]!r}; transpose the points to [..., N, d]"
+            )
+        values = values.transpose(..., *(axis for axis in table.dims if axis in values.dims))
+    axis = 0 if _is_pandas(values) else -1
+    return _reordered(name, values, axis, _labels(table, rows) if table.ndim else None)
+
+
+def matched_columns(name: str, table: Any, model: Any) -> Any:
+    """`table`, with its coordinates in the order of those of `model`."""
+    if not all((_is_pandas(x) or _is_xarray(x)) and x.ndim > 1 for x in (table, model)):
+        return table
+    table, model = in_usual_order(table), in_usual_order(model)
+    if _is_xarray(table) and _is_xarray(model) and model.dims[-1] in table.dims:
+        table = table.transpose(..., model.dims[-1])
+    return _reordered(name, table, -1, _labels(model, -1))

@@ -1,0 +1,32 @@
+"""Refuses a request that cannot fit, before an allocator does so with a traceback."""
+
+import psutil
+import torch
+
+from stochflow.errors import InputError
+
+_SMALL = 2**24  # Below this many bytes, asking the system would cost more than the work.
+
+
+def free_memory(device: torch.device | None = None) -> int:
+    """The bytes that this process can still get, within its `ulimit -v`."""
+    if device is not None and device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    free = psutil.virtual_memory().available
+    if psutil.LINUX:
+        process = psutil.Process()
+        limit, _ = process.rlimit(psutil.RLIMIT_AS)
+        if limit != psutil.RLIM_INFINITY:
+            free = min(free, max(limit - process.memory_info().vms, 0))
+    return free
+
+
+def require_memory(
+    what: str, needed: float, remedy: str, device: torch.device | None = None
+) -> None:
+    """Refuse `what` unless `needed` bytes are free."""
+    if needed > _SMALL and needed > (free := free_memory(device)):
+        raise InputError(
+            f"{what} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
+            f"are free; {remedy}"
+        )
