@@ -22,7 +22,8 @@ def examples(
             )
         )
     else:
-        print(component("example", name).read_text(encoding="utf-8"), end="")
+        # As bytes, since a TOML file must be UTF-8 whatever the code page.
+        typer.echo(component("example", name).read_bytes(), nl=False)
 
 
 def plugins() -> None:

@@ -1,6 +1,7 @@
 """The entry point. Commands come from the registry, and only the chosen one is imported."""
 
 import importlib.metadata
+import io
 import sys
 import warnings
 
@@ -20,6 +21,8 @@ def _usage() -> str:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake ends with a message and exit status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a code page may lack a character of a table
+        sys.stdout.reconfigure(errors="backslashreplace")
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("--help", "-h", "--version"):
         print(importlib.metadata.version("stochflow") if name == "--version" else _usage())

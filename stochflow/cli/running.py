@@ -12,7 +12,7 @@ import typer
 
 from stochflow.cli.options import Out, Overrides, Source
 from stochflow.cli.output import note, output_folder
-from stochflow.errors import InputError, RunError, StochflowError
+from stochflow.errors import InputError, RunError, StochflowError, WriteError
 from stochflow.io.files import unused
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def run(
     An interrupted run goes on when the command is repeated with the same --out.
     """
     from stochflow.cli.study import Study
-    from stochflow.experiment.results.stacking import grid
+    from stochflow.experiment.results.labels import grid
     from stochflow.experiment.run.sigterm import Terminable
     from stochflow.experiment.sweeps.sweep import labelled_axes, sweep_axes
 
@@ -56,7 +56,7 @@ def run(
             result = sweep_axes(study.build, axes, executor, folder / CHECKPOINTS, share, None)
     except BaseException as error:
         _salvage(getattr(error, "result", None), folder, error)
-        if isinstance(error, StochflowError) and not resuming:
+        if isinstance(error, StochflowError) and not (resuming or isinstance(error, WriteError)):
             # It would fail again, and its checkpoints would only block the mended file.
             shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
             with contextlib.suppress(OSError):  # only if empty
@@ -96,7 +96,12 @@ def _executor(jobs: int, scheduler: str | None) -> Iterator[Any]:
 
 def _salvage(partial: "Result | None", folder: Path, error: BaseException) -> None:
     if partial is not None and len(partial.variables.get("time", ((), ()))[1]):
-        partial.save(path := unused(folder / "partial", ".nc"))
+        try:
+            partial.save(path := unused(folder / "partial", ".nc"))
+        except WriteError as failure:
+            print(partial)
+            note(f"the records so far could not be saved: {failure}")
+            return
         note(f"the records so far are in {path}")
         if not isinstance(error, Exception):
             note(f"to go on, repeat the command with --out {folder}")
@@ -105,10 +110,15 @@ def _salvage(partial: "Result | None", folder: Path, error: BaseException) -> No
 def _report(result: "Result", folder: Path) -> None:
     from stochflow.experiment.results.summary import summary
 
-    result.save(folder / "result.nc")
+    try:
+        result.save(folder / "result.nc")
+    except WriteError:
+        note(f"the checkpoints are kept; to finish, repeat the command with --out {folder}")
+        raise
+    finally:
+        print(summary(result, limit=None))
     if not result.failures:
         shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
-    print(summary(result, limit=None))
     for name, draw in (("metrics", result.plot), ("final", result.plot_final)):
         try:
             figure = draw()

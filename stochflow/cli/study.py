@@ -8,7 +8,7 @@ from stochflow.cli.building import construct
 from stochflow.cli.settings import assign, override, pop_key, read, spelling
 from stochflow.errors import InputError
 from stochflow.experiment.definition import Experiment
-from stochflow.experiment.results.stacking import grid
+from stochflow.experiment.results.labels import grid
 
 
 class Study:

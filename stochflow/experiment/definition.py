@@ -26,6 +26,7 @@ from stochflow.laws import Atoms, Law, Measure, as_law
 from stochflow.laws.convert import LawLike, in_dimension
 from stochflow.metrics.base import MetricLike
 from stochflow.numerics.noise import MAX_STEPS, valid_seed
+from stochflow.numerics.seeding import borrowed_generators
 from stochflow.validation import function, of_type, positive, whole
 
 DTYPES = {"float64": torch.float64, "float32": torch.float32}
@@ -115,7 +116,8 @@ class Experiment:
             law = in_dimension(law, dimension)
         except InputError as error:
             raise InputError(f"initial does not fit dimension={dimension}: {error}") from None
-        particles, replicas = _counts(law, isinstance(initial, Measure | Law), particles, replicas)
+        resample = isinstance(initial, Measure | Law) or hasattr(initial, "pmf")
+        particles, replicas = _counts(law, resample, particles, replicas)
         self.__attrs_init__(
             dynamics,
             law,
@@ -210,6 +212,7 @@ class Experiment:
         with (
             torch.inference_mode(False),
             torch.set_grad_enabled(differentiable),
+            borrowed_generators(self.device),
             store or contextlib.nullcontext(),
         ):
             return Run(self, secrets.randbits(48) if seed is None else seed, part).finish(

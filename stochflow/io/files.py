@@ -32,7 +32,7 @@ def discard_drafts(path: Path) -> None:
 def unused(path: Path, suffix: str = "") -> Path:
     """`path` plus `suffix`, or the first of `path-2`, `path-3`, ... that does not exist."""
     names = (f"{path.name}{f'-{n}' * (n > 1)}{suffix}" for n in itertools.count(1))
-    return next(fresh for name in names if not (fresh := path.with_name(name)).exists())
+    return next(fresh for name in names if not os.path.lexists(fresh := path.with_name(name)))
 
 
 def require_writable(path: PathLike) -> None:

@@ -34,5 +34,12 @@ class Metric(ABC):
         """The value that a perfect sample of this size would show, if that is known."""
         return None
 
+    def per_particle(self, x: Tensor) -> Tensor | None:
+        """The values `[..., N, *rest]` at the points x on which `average` compares the chains.
+
+        By default it compares their positions.
+        """
+        return None
+
 
 MetricLike = Metric | Callable[[Snapshot], Any]

@@ -11,7 +11,7 @@ from stochflow import distances
 from stochflow.dynamics.langevin import overdamped
 from stochflow.errors import InputError
 from stochflow.functionals import Functional
-from stochflow.laws import Box, Normal
+from stochflow.laws import Normal
 from stochflow.metrics.base import Metric, Snapshot
 from stochflow.metrics.fusing import measured
 from stochflow.numerics.characteristic import wave_sums
@@ -70,7 +70,7 @@ class GibbsResidual(Metric):
             snapshot.measure,
             snapshot.time,
         )
-        if isinstance(mu.space, Box) or not model.temperature_at(t) > 0:
+        if mu.space.bounded or not model.temperature_at(t) > 0:
             raise InputError("GibbsResidual needs a positive temperature and a space without walls")
         drift = model.drift(t, mu)
         waves = _waves(mu.dimension, bool(mu.space.period), drift.dtype, drift.device)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from stochflow.errors import InputError
 from stochflow.laws import Measure
+from stochflow.laws.measure import by_weight
 from stochflow.metrics.base import Metric, Snapshot
 from stochflow.metrics.fusing import measured
 from stochflow.validation import checked, function, whole
@@ -37,18 +38,27 @@ class Expectation(Metric):
     def __call__(self, snapshot: Snapshot) -> Tensor:
         return measured(self, self._of, snapshot.measure)
 
+    def per_particle(self, x: Tensor) -> Tensor:
+        return self.f(x)
+
     def _of(self, mu: Measure) -> Tensor:
         return mu.integrate(self.f)
 
 
 @attrs.frozen
 class Particles(Metric):
-    """The positions of `count` particles spread evenly over the indices, `[..., count, d]`."""
+    """The positions of `count` particles spread evenly over the indices, `[..., count, d]`.
+
+    Particles of unequal weight are picked in proportion to it, so a heavy one may repeat.
+    """
 
     count: int = checked(whole, 1000)
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
         mu = snapshot.measure
+        if not mu.equal_weights:
+            picks = by_weight(mu.weights, min(self.count, mu.size))
+            return mu.points.take_along_dim(picks[..., None], -2)
         return mu.points[..., :: max(1, mu.size // self.count), :][..., : self.count, :]
 
 
@@ -60,3 +70,7 @@ class Acceptance(Metric):
         if "acceptance" not in snapshot.extras:
             raise InputError("this integrator has no acceptance rate; use integrators.MALA()")
         return snapshot.extras["acceptance"]
+
+    def per_particle(self, x: Tensor) -> Tensor:
+        """The rate is that of the run as it went, whether or not its chains mixed."""
+        return x.new_zeros(x.shape[:-1])

@@ -55,9 +55,10 @@ class Distance(Metric):
         count = max(1, min(8, (10**5 if mu.dimension == 1 else 10**3) // mu.size))
         try:
             samples = [law.draw(noise, mu.size, f"floor {k}").to(mu.points) for k in range(count)]
-        except InputError:  # a target that is known only by its density
+            values = [self.between(mu.with_points(x), target) for x in samples]
+        except InputError:  # a target that cannot be sampled, or an estimate that fails on it
             return None
-        return torch.stack([self.between(mu.with_points(x), target) for x in samples]).mean().item()
+        return torch.stack(values).mean().item()
 
 
 @attrs.frozen(eq=False)

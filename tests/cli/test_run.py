@@ -1,3 +1,5 @@
+import io
+
 import pytest
 
 import stochflow as sf
@@ -211,3 +213,12 @@ def test_plugins_lists_built_ins_and_both_bundled_plugins(command):
     status, out, err = command("plugins")
     assert (status, err) == (0, "")
     assert all(name in out for name in ("gaussian", "talbot", "holomorphic"))
+
+
+def test_a_code_page_that_lacks_a_character_stops_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_: None)
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    changes = ["steps=2", "particles=5", "replicas=2"]
+    main(["run", "ornstein-uhlenbeck", "--out", str(tmp_path), *(f"--set={c}" for c in changes)])
+    stream.seek(0)
+    assert r"\xb1 one standard error" in stream.read()

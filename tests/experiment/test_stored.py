@@ -3,8 +3,10 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 import stochflow as sf
-from tests.support import close, experiment, harmonic
+from tests.support import Reweighting, close, experiment, harmonic
 
 STORED = Path(__file__).with_name("stored")
 
@@ -14,6 +16,31 @@ def build(stiffness, steps=4):
     return experiment(
         harmonic(stiffness, 0.5), [1.0, 2.0], dt=0.1, steps=steps, record_every=2, metrics=metrics
     )
+
+
+def uneven(dt, particles):
+    metrics = {"$m$": sf.metrics.Mean()}
+    return experiment(dt=dt, particles=particles, steps=3, replicas=particles, metrics=metrics)
+
+
+def tilted(steps):
+    return build(1, steps).replace(integrator=Reweighting())
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_sweep_of_uneven_runs_opens_whole(version):
+    stored = sf.load(STORED / f"uneven-{version}.nc")
+    assert stored["$m$"].dims == ("dt", "particles", "replica", "time", "coordinate")
+    for point, run in stored.points():
+        fresh = uneven(**point).run()
+        close(run["$m$"].values, fresh["$m$"].values)
+        close(run["$m$"].time.values, fresh["$m$"].time.values)
+        close(run.final.points, fresh.final.points)
+
+
+def test_a_checkpoint_of_version_1_is_extended_with_its_weights(tmp_path):
+    path = shutil.copy(STORED / "weighted-checkpoint-1.nc", tmp_path)
+    close(tilted(8).run(checkpoint=path).final.weights, tilted(8).run().final.weights)
 
 
 def test_a_sweep_of_version_1_opens_whole():

@@ -100,7 +100,7 @@ def test_error_bars_of_time_averages_allow_for_autocorrelation():
 
 
 def test_an_average_that_has_not_mixed_is_refused():
-    with pytest.raises(sf.InputError, match="independent samples"):
+    with pytest.raises(sf.InputError, match="run longer"):
         experiment(steps=100, metrics={"x": m.Objective()}).run().average("x")
 
 

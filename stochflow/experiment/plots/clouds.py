@@ -12,14 +12,15 @@ from matplotlib.axes import Axes
 from stochflow.density import Density
 from stochflow.errors import InputError
 from stochflow.experiment.plots.curves import MAX_ROWS, caption
-from stochflow.experiment.results.result import Result
+from stochflow.experiment.results.contents import Contents
 from stochflow.io.figures import COLORS, Figure, panels
 from stochflow.laws import Law, as_law
+from stochflow.laws.measure import by_weight
 
 _DOTS = 5000
 
 
-def final_clouds(result: Result, density: Law | None) -> Figure:
+def final_clouds(result: Contents, density: Law | None) -> Figure:
     """One panel for each run, with its first replica and at most two coordinates."""
     runs = [(point, run) for point, run in result.points() if "final__points" in run.variables]
     if not 0 < len(runs) <= 4 * MAX_ROWS:
@@ -33,7 +34,9 @@ def final_clouds(result: Result, density: Law | None) -> Figure:
         mu = run.final[0] if run.final.batch else run.final
         x = mu.points.numpy(force=True)
         target = run.variables.get("target__points", ((), x[:0]))[1] if density is None else x[:0]
-        limits = _limits(np.concatenate([x, target]), mu.space.period)
+        limits = _limits(
+            np.concatenate([x[by_weight(mu.weights.cpu(), mu.size)], target]), mu.space.period
+        )
         _cloud(ax, x, mu.weights.numpy(force=True), limits, density)
         if len(target) and "target__density" in run.variables:
             ax.plot(
@@ -108,11 +111,13 @@ def _cloud(
         )
         ax.set(xlim=limits[0], xlabel="$x$", ylabel="density")
     else:
-        shown = slice(None, None, 1 + len(x) // _DOTS)
-        sizes = np.clip(1500 / len(x[shown]), 1.0, 14) * weights[shown] * len(x)
+        if len(x) > _DOTS:
+            shown, counts = np.unique(by_weight(torch.tensor(weights), _DOTS), return_counts=True)
+            x, weights = x[shown], counts / _DOTS
+        sizes = np.clip(1500 / len(x), 1.0, 14) * weights * len(x)
         ax.scatter(
-            x[shown, 0],
-            x[shown, 1],
+            x[:, 0],
+            x[:, 1],
             s=sizes,
             color=COLORS[0],
             alpha=0.7,
@@ -121,6 +126,8 @@ def _cloud(
             label="particles",
         )
         ax.set(xlim=limits[0], ylim=limits[1], xlabel="$x_1$", ylabel="$x_2$")
+        if x.shape[1] > 2:
+            ax.set_xlabel(f"$x_1$\nthe first 2 of {x.shape[1]} coordinates")
         ax.set_box_aspect(1)
     if density is not None:
         _density(ax, as_law(density, "density"), limits, x.shape[1])
@@ -143,9 +150,11 @@ def _density(ax: Axes, law: Law, limits: np.ndarray, dimension: int) -> None:
         ax.contourf(*mesh, heights, levels=10, cmap="Oranges", alpha=0.8, zorder=1)
 
 
-def _atoms(ax: Axes, atoms: np.ndarray) -> None:
+def _atoms(ax: Axes, sample: np.ndarray) -> None:
+    """An atom that the sample repeats is drawn that much larger."""
+    atoms, counts = np.unique(sample, axis=0, return_counts=True)
     if atoms.shape[1] > 1:
-        size = np.clip(2000 / len(atoms), 3, 50)
+        size = np.clip(2000 / len(atoms), 3, 50) * counts / counts.mean()
         ax.scatter(
             atoms[:, 0],
             atoms[:, 1],
@@ -156,12 +165,12 @@ def _atoms(ax: Axes, atoms: np.ndarray) -> None:
             label="target",
         )
     elif len(atoms) > 50:
-        ax.stairs(*np.histogram(atoms[:, 0], 40, density=True), color="black", label="target")
+        ax.stairs(*np.histogram(sample[:, 0], 40, density=True), color="black", label="target")
     else:
         ax.vlines(
             atoms[:, 0],
             0,
-            1,
+            counts / counts.max(),
             transform=ax.get_xaxis_transform(),
             color=COLORS[1],
             linewidth=0.8,

@@ -11,8 +11,8 @@ from matplotlib.lines import Line2D
 from scipy import stats
 
 from stochflow.errors import InputError
-from stochflow.experiment.results.result import Result
-from stochflow.experiment.results.stacking import grid
+from stochflow.experiment.results.contents import Contents
+from stochflow.experiment.results.labels import grid
 from stochflow.io.figures import Figure, literal, palette, panels
 
 MAX_ROWS, _MAX_LINES = 24, 12
@@ -33,16 +33,24 @@ def _short(key: str) -> str:
     return re.sub(r"(\.values)?\.\d+$", "", key).rpartition(".")[2]
 
 
-def curves(result: Result, names: Sequence[str]) -> Figure:
-    """One panel for each metric. A sweep's last axis sets the colour, and the others the row."""
-    names = list(names) or [
+def drawable(result: Contents) -> list[str]:
+    """The metrics that get a panel by default: neither positions, nor another's exact value."""
+    positions = {
+        name
+        for _, run in result.points()
+        for name in run
+        if f"axis__{name}__particle" in run.variables[name][0]
+    }
+    return [
         name
         for name in result
         if not (name.endswith(" exact") and name.removesuffix(" exact") in result)
-        and not any(str(axis).endswith("__particle") for axis in result[name].dims)
+        and name not in positions
     ]
-    if not names:
-        return result.plot_final()  # type: ignore[return-value]
+
+
+def curves(result: Contents, names: Sequence[str]) -> Figure:
+    """One panel for each metric. A sweep's last axis sets the colour, and the others the row."""
     *outer, inner = list(result.axes.items()) or [("", [None])]
     rows = list(grid(dict(outer)))
     if len(rows) > MAX_ROWS:
@@ -91,7 +99,7 @@ def curves(result: Result, names: Sequence[str]) -> Figure:
     return figure
 
 
-def _series(run: Result, name: str) -> tuple[np.ndarray, np.ndarray]:
+def _series(run: Contents, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The mean over replicas, `[time, lines]`, and the half-width of its 95% band."""
     values = run[name].values if "replica" in run[name].dims else run[name].values[None]
     values = np.where(np.isfinite(values), values, np.nan).reshape(*values.shape[:2], -1)[
@@ -103,7 +111,7 @@ def _series(run: Result, name: str) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def _draw(ax: Axes, run: Result, name: str, color: Any, keys: dict[str, Line2D]) -> np.ndarray:
+def _draw(ax: Axes, run: Contents, name: str, color: Any, keys: dict[str, Line2D]) -> np.ndarray:
     time, (mean, band) = run[name].time.values, _series(run, name)
     for k, own in enumerate(palette(mean.shape[1])):
         shade = own if color is None else color

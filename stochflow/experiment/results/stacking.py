@@ -1,168 +1,143 @@
-"""Many results as one, and back. Arrays of different sizes are padded with NaN."""
+"""Many runs as one. Each keeps its own arrays, which are padded to one shape only on request."""
 
-import itertools
+import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stochflow.errors import InputError, unknown
-from stochflow.experiment.results.provenance import describe
-from stochflow.experiment.results.result import Result, Variable
+from stochflow.errors import InputError
+from stochflow.numerics.memory import require_memory
+
+Variable = tuple[tuple[str, ...], np.ndarray]
 
 
-def grid(axes: Mapping[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:
-    """Every combination of one value from each axis, with the last axis changing fastest."""
-    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+class Part(NamedTuple):
+    """The arrays of a result, by name, and their provenance."""
+
+    variables: Mapping[str, Variable]
+    provenance: dict[str, Any]
 
 
-def stack(labels: Mapping[str, Sequence[Any]], parts: Sequence[Result]) -> Result:
-    """One result from the `parts` at the points of `grid(labels)`."""
+class Stack(Mapping[str, Variable]):
+    """The variables of the `parts`, with a sweep's axes in front and NaN where one is short."""
+
+    def __init__(self, labels: Mapping[str, list[Any]], parts: Sequence[Part]) -> None:
+        self.labels, self.parts = labels, list(parts)
+        self._padded: dict[str, Variable] = {}
+
+    @functools.cached_property
+    def times(self) -> np.ndarray:
+        """The times at which any run has a record."""
+        return np.unique(np.concatenate([[], *(values for _, values in self._held("time"))]))
+
+    @functools.cached_property
+    def _dims(self) -> dict[str, tuple[str, ...]]:
+        dims: dict[str, tuple[str, ...]] = {"time": ("time",)}
+        for part in self.parts:
+            for name, (axes, _) in part.variables.items():
+                # A metric may have as many entries as there are coordinates at some points only.
+                dims[name] = max(
+                    dims.get(name, ()), axes, key=lambda a: (len(a), "coordinate" not in a)
+                )
+        return dims
+
+    @functools.cached_property
+    def _sizes(self) -> dict[str, int]:
+        sizes = {"time": len(self.times)}
+        for name, axes in self._dims.items():
+            for own, values in self._held(name):
+                for axis, size in zip(_named_as(axes, own), values.shape, strict=True):
+                    sizes[axis] = max(sizes.get(axis, 0), size)
+        return sizes
+
+    def _held(self, name: str) -> list[Variable]:
+        return [part.variables[name] for part in self.parts if name in part.variables]
+
+    def padded_size(self, name: str) -> float:
+        """The entries that padding gives a variable, or ∞ if its axes differ between runs."""
+        if name in self.labels or name in ("time", "replica"):
+            return 0
+        axes = self._dims[name]
+        if any(set(_named_as(axes, own)) - set(axes) for own, _ in self._held(name)):
+            return math.inf
+        return len(self.parts) * math.prod(self._sizes[axis] for axis in axes)
+
+    def __getitem__(self, name: str) -> Variable:
+        if name not in self:
+            raise KeyError(name)
+        if name in self.labels:
+            return (name,), np.array(self.labels[name])
+        if name == "time":
+            return (name,), self.times
+        if name == "replica":
+            return (name,), np.arange(self._sizes[name])
+        if name not in self._padded:
+            self._padded[name] = self._pad(name)
+        return self._padded[name]
+
+    def _pad(self, name: str) -> Variable:
+        axes, size = self._dims[name], self.padded_size(name)
+        remedy = "pick runs with result.sel(...), or go through result.points()"
+        if size == math.inf:
+            raise InputError(f"the metric {name!r} has different axes in different runs; {remedy}")
+        require_memory(f"padding {name!r} to one shape for all runs", 8 * size, remedy)
+        dtype = np.result_type(*{values.dtype for _, values in self._held(name)})
+        padded = np.full((len(self.parts), *(self._sizes[axis] for axis in axes)), np.nan, dtype)
+        for k, part in enumerate(self.parts):
+            if name in part.variables:
+                own, values = part.variables[name]
+                rows = np.searchsorted(self.times, part.variables["time"][1])
+                padded[k, ...][place(axes, own, values.shape, rows)] = values
+        shape = (*map(len, self.labels.values()), *padded.shape[1:])
+        return (*self.labels, *axes), padded.reshape(shape)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.labels or name in self._dims
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self.labels, *self._dims])
+
+    def __len__(self) -> int:
+        return len(self.labels) + len(self._dims)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stack, (self.labels, self.parts)
+
+
+def stack(labels: Mapping[str, list[Any]], parts: Sequence[Part]) -> Part:
+    """A sweep, from the `parts` at the points of `grid(labels)`."""
     if not labels:
         return parts[0]
-    shape = tuple(map(len, labels.values()))
-    clocks = [part.variables["time"][1] for part in parts if "time" in part.variables]
-    times = np.unique(np.concatenate([[], *clocks]))
-    dims: dict[str, tuple[str, ...]] = {}
-    sizes = {"time": len(times)}
-    for part in parts:
-        for name, (axes, _) in part.variables.items():
-            # A metric may have as many entries as there are coordinates at some points only.
-            dims[name] = max(
-                dims.get(name, ()), axes, key=lambda a: (len(a), "coordinate" not in a)
-            )
-    for part in parts:
-        for name, (own, values) in part.variables.items():
-            axes = _named_as(dims[name], own)
-            sizes |= {
-                axis: max(sizes.get(axis, 0), n) for axis, n in zip(axes, values.shape, strict=True)
-            }
-
-    variables: dict[str, Variable] = {
-        name: ((name,), np.array(values)) for name, values in labels.items()
-    }
-    variables["time"] = (("time",), times)
-    if "replica" in dims:
-        variables["replica"] = (("replica",), np.arange(sizes["replica"]))
-    for name, axes in dims.items():
-        if name in ("time", "replica"):
-            continue
-        held = [(k, part) for k, part in enumerate(parts) if name in part.variables]
-        dtype = np.result_type(*(part.variables[name][1].dtype for _, part in held))
-        padded = np.full((len(parts), *(sizes[axis] for axis in axes)), np.nan, dtype)
-        for k, part in held:
-            own, values = part.variables[name]
-            if set(_named_as(axes, own)) - set(axes):
-                raise InputError(
-                    f"the metric {name!r} has axes {own} at one point and {axes} at another"
-                )
-            padded[k, ...][_place(axes, own, values.shape, times, part.variables["time"][1])] = (
-                values
-            )
-        variables[name] = ((*labels, *axes), padded.reshape(shape + padded.shape[1:]))
-
-    runs = [part.provenance | {"layout": _layout(part, times)} for part in parts]
+    runs = [part.provenance for part in parts]
     spaces = [run["space"] for run in runs if "space" in run]
     failed = sum("error" in run for run in runs)
     provenance = {
         "status": f"{failed} of {len(runs)} points failed" if failed else "finished",
         "axes": list(labels),
-        "metrics": list({name: None for part in parts for name in part}),
+        "metrics": list({name: None for run in runs for name in run["metrics"]}),
         "space": spaces[0] if spaces and spaces.count(spaces[0]) == len(spaces) else None,
         "runs": runs,
     }
-    return Result(variables, provenance)
+    return Part(Stack(labels, parts), provenance)
 
 
 def _named_as(axes: Sequence[str], own: Sequence[str]) -> tuple[str, ...]:
     return tuple(axes[-1] if axis == "coordinate" and axis not in axes else axis for axis in own)
 
 
-def _place(
-    axes: Sequence[str],
-    own: Sequence[str],
-    shape: Sequence[int],
-    times: np.ndarray,
-    clock: np.ndarray,
+def place(
+    axes: Sequence[str], own: Sequence[str], shape: Sequence[int], rows: np.ndarray
 ) -> tuple[Any, ...]:
-    """Where an array with the axes `own` sits inside the padded one."""
+    """Where an array with the axes `own`, and its times at `rows`, sits inside the padded one."""
     sizes = dict(zip(_named_as(axes, own), shape, strict=True))
-    rows = np.searchsorted(times, clock)
     return tuple(
         0 if axis not in sizes else rows if axis == "time" else slice(sizes[axis]) for axis in axes
     )
 
 
-def _layout(part: Result, times: np.ndarray) -> dict[str, Any]:
-    """What it takes to cut a run back out. Its times are stored only if it lacks some."""
-    clock = part.variables["time"][1] if "time" in part.variables else times
-    arrays = {
-        name: [axes, values.shape, values.dtype.name]
-        for name, (axes, values) in part.variables.items()
-    }
-    return {
-        "arrays": arrays,
-        "rows": None if len(clock) == len(times) else np.searchsorted(times, clock).tolist(),
-    }
-
-
-def select(result: Result, chosen: Mapping[str, Any]) -> Result:
-    """The part of a sweep at the `chosen` labels."""
-    axes = result.axes
-    picks = {name: list(range(len(labels))) for name, labels in axes.items()}
-    for name, label in chosen.items():
-        if name not in axes:
-            raise unknown("axis", name, axes)
-        picks[name] = [_position(name, axes[name], label)]
-    if not chosen:
-        return result
-    parts = [_extract(result, tuple(point.values())) for point in grid(picks)]
-    return stack({name: labels for name, labels in axes.items() if name not in chosen}, parts)
-
-
-def _position(name: str, labels: list[Any], label: Any) -> int:
-    if label in labels:
-        return labels.index(label)
-    for k, other in enumerate(labels):
-        numeric = isinstance(other, float) and isinstance(label, float | int)
-        if (numeric and math.isclose(other, label, rel_tol=2e-7)) or other == label_of(label):
-            return k
-    raise unknown(f"label on the axis {name!r}:", label, map(str, labels))
-
-
-def label_of(value: Any) -> str:
-    """An object's name on an axis. It has no address in it, so it is the same in every process."""
-    if isinstance(value, str) or hasattr(value, "__name__"):
-        return getattr(value, "__name__", value)
-    if " at 0x" in (text := repr(value)) or text == f"{type(value).__name__}()":
-        parameters = describe(value)
-        listed = (
-            ", ".join(f"{key}={part}" for key, part in parameters.items() if key != "type")
-            if isinstance(parameters, dict)
-            else parameters
-        )
-        text = f"{type(value).__name__}({listed})"
-    return text[:120]
-
-
-def _extract(result: Result, index: tuple[int, ...]) -> Result:
-    shape, times = tuple(map(len, result.axes.values())), result.variables["time"][1]
-    provenance = dict(result.provenance["runs"][np.ravel_multi_index(index, shape)])
-    layout = provenance.pop("layout")
-    clock = times if layout["rows"] is None else times[layout["rows"]]
-    variables: dict[str, Variable] = {}
-    for name, (own, sizes, dtype) in layout["arrays"].items():
-        axes, padded = result.variables[name]
-        if name in ("time", "replica"):
-            values = clock if name == "time" else padded[: sizes[0]]
-        else:
-            values = np.asarray(padded[index])[_place(axes[len(index) :], own, sizes, times, clock)]
-        variables[name] = (tuple(own), np.asarray(values, dtype))
-    return Result(variables, provenance)
-
-
-def join_replicas(parts: Sequence[Result]) -> Result:
+def join_replicas(parts: Sequence[Part]) -> Part:
     """One result from runs of consecutive replicas."""
     variables = {
         name: (
@@ -173,4 +148,4 @@ def join_replicas(parts: Sequence[Result]) -> Result:
         )
         for name, (axes, values) in parts[0].variables.items()
     }
-    return Result(variables, parts[0].provenance)
+    return Part(variables, parts[0].provenance)

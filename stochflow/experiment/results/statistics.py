@@ -5,6 +5,8 @@ import xarray as xr
 from scipy import stats
 
 from stochflow.errors import InputError
+from stochflow.experiment.results import mixing
+from stochflow.experiment.results.contents import Contents
 from stochflow.transforms import Estimate
 from stochflow.validation import finite
 
@@ -25,8 +27,9 @@ def _by_replica(records: xr.DataArray) -> np.ndarray:
     return records.values if "replica" in records.dims else records.values[None]
 
 
-def time_average(records: xr.DataArray, burn_in: float | None) -> Average:
-    """The error allows for autocorrelation (Geyer, 1992), and for replicas that disagree."""
+def time_average(run: Contents, name: str, burn_in: float | None) -> Average:
+    """The error allows for autocorrelation (Geyer, 1992), and for the spread of the replicas."""
+    records = run[name]
     end = float(records.time[-1])
     start = end / 2 if burn_in is None else finite("burn_in", burn_in)
     x = _by_replica(records.sel(time=slice(start, None)))
@@ -36,6 +39,8 @@ def time_average(records: xr.DataArray, burn_in: float | None) -> Average:
             f"{records.name!r} needs finite records from t = {start:g} on; the run ends at t = "
             f"{end:g}"
         )
+    _require_agreement("replicas", _between_replicas(x), name, start)
+    _require_agreement("particles' chains", _between_chains(run, name, start), name, start)
     mean = x.mean((0, 1))
     if replicas >= 8:
         return Average(mean, x.mean(1).std(0, ddof=1) / np.sqrt(replicas), np.array(replicas - 1))
@@ -53,6 +58,38 @@ def time_average(records: xr.DataArray, burn_in: float | None) -> Average:
             "longer, raise burn_in, or use 8 replicas"
         )
     return Average(mean, np.sqrt(variance), samples / 4)
+
+
+def _between_replicas(x: np.ndarray) -> float | None:
+    replicas, n = x.shape[:2]
+    if replicas < 2 or n < mixing.FEWEST_DRAWS:
+        return None
+    x = x.reshape(replicas, n, -1)
+    between = x.mean(1).var(0, ddof=1)
+    between[between <= 1e-18 * x.mean((0, 1)) ** 2] = 0  # rounding
+    return mixing.disagreement(np.stack([between, x.var(1, ddof=1).mean(0)]), n, replicas - 1)
+
+
+def _between_chains(run: Contents, name: str, start: float) -> float | None:
+    """From the mean squares that a run of independent particles leaves."""
+    stored = run.variables.get(f"chains__{name}", run.variables.get("mixing__positions"))
+    if stored is None:
+        return None
+    times, squares = run.variables["mixing__times"][1], stored[1]
+    squares = squares.reshape(-1, *squares.shape[-3:])
+    first = min(int(np.searchsorted(times, start)), len(times) - 1)
+    draws = len(times) - first + mixing.FEWEST_DRAWS - 1
+    freedom = len(squares) * (run.provenance["chains"] - 1)
+    return mixing.disagreement(squares[:, first].mean(0), draws, freedom)
+
+
+def _require_agreement(who: str, reduction: float | None, name: str, start: float) -> None:
+    if reduction is not None:
+        raise InputError(
+            f"the {who} disagree from t = {start:g} on (R-hat = {reduction:.3g}), so the average "
+            f"of {name!r} would depend on where they started; run longer, or anneal from a higher "
+            "temperature"
+        )
 
 
 def decay_rate(records: xr.DataArray, limit: float, floor: float | None) -> Estimate:

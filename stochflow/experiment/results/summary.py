@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from stochflow.experiment.results.result import Result
+from stochflow.experiment.results.contents import Contents
 from stochflow.io.tables import table
 
 _SHOWN = 4
 
 
-def summary(result: Result, limit: int | None = 30) -> str:
+def summary(result: Contents, limit: int | None = 30) -> str:
     """The last value of each metric, in one row for each run."""
     rows = []
     for k, (point, run) in enumerate(result.points()):
@@ -34,7 +34,7 @@ def summary(result: Result, limit: int | None = 30) -> str:
     return "\n".join([text, *notes])
 
 
-def _last(run: Result, name: str) -> str:
+def _last(run: Contents, name: str) -> str:
     axes, values = run.variables[name]
     last = values[:, -1] if axes[0] == "replica" else values[None, -1]
     if last[0].size > _SHOWN:

@@ -7,10 +7,12 @@ import torch
 
 from stochflow.errors import InputError
 from stochflow.experiment.results.provenance import describe, versions
-from stochflow.experiment.results.result import Result, Variable
+from stochflow.experiment.results.result import Result
+from stochflow.experiment.results.stacking import Variable
 from stochflow.functionals import KSD, MMD, Scaled, Sum
 from stochflow.laws import Atoms, Law, Measure
 from stochflow.laws.adoption import adopt
+from stochflow.laws.measure import by_weight
 from stochflow.metrics import Distance, Metric, Particles, Snapshot
 from stochflow.numerics.noise import Noise
 
@@ -38,12 +40,13 @@ def assemble(run: "Run", status: str) -> Result:
     variables["final__weights"] = ((*lead, "particle"), mu.weights.numpy(force=True))
     if status in ("finished", "stopped by rule"):
         with torch.no_grad():
-            variables |= _floors(run, last) | _target(run, last)
+            variables |= run.seeded("references")(0, _references, run, last)
     provenance = {
         "seed": run.seed,
         "status": status,
         "step": step,
         "metrics": list(e.metrics),
+        "chains": run.chains.count,
         "space": describe(mu.space),
         "parameters": run.parameters,
         "versions": versions(),
@@ -63,6 +66,13 @@ def _axes(name: str, metric: Any, shape: tuple[int, ...], dimension: int) -> tup
     if isinstance(metric, Particles):
         axes[0] = f"axis__{name}__particle"
     return tuple(axes)
+
+
+def _references(run: "Run", last: Snapshot) -> dict[str, Variable]:
+    """What the records of a finished run are judged against."""
+    e, period = run.experiment, last.measure.space.period
+    chains = run.chains.variables(e.metrics, period, lambda k: e.time(k * run.every))
+    return _floors(run, last) | _target(run, last) | chains
 
 
 def _floors(run: "Run", last: Snapshot) -> dict[str, Variable]:
@@ -85,9 +95,9 @@ def _target(run: "Run", last: Snapshot) -> dict[str, Variable]:
         law = adopt(laws[0], mu.space, mu.dimension)
         if isinstance(law, Atoms):
             atoms: Measure = law.measure
-            points = atoms.points.reshape(-1, *atoms.points.shape[-2:])[
-                0, :: 1 + atoms.size // _DRAWN
-            ]
+            atoms = atoms[(0,) * len(atoms.batch)] if atoms.batch else atoms
+            whole = atoms.equal_weights and atoms.size <= _DRAWN
+            points = atoms.points if whole else atoms.points[by_weight(atoms.weights, _DRAWN)]
             return {"target__points": (("target__index", "coordinate"), points.numpy(force=True))}
         if mu.dimension > 1:
             return {}

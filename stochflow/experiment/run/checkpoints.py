@@ -9,7 +9,9 @@ import torch
 
 from stochflow.errors import InputError
 from stochflow.experiment.results.provenance import first_difference
-from stochflow.experiment.results.result import Result, read
+from stochflow.experiment.results.result import Result
+from stochflow.experiment.results.stacking import Part
+from stochflow.experiment.results.storage import read
 from stochflow.experiment.run.fingerprint import (
     drift_sketches,
     first_mismatch,
@@ -21,6 +23,7 @@ from stochflow.experiment.run.records import evaluate
 from stochflow.experiment.run.sigterm import Terminable
 from stochflow.integrators import State
 from stochflow.io.files import discard_drafts, require_writable
+from stochflow.laws import Measure
 
 if TYPE_CHECKING:
     from stochflow.experiment.run.loop import Run
@@ -34,7 +37,7 @@ class Checkpoint(Terminable):
 
     def __init__(self, path: Path, every: float) -> None:
         self.path, self.every = path, every
-        self.stored, self.header = read(path) if path.exists() else ({}, {})
+        self.stored, self.header = read(path) if path.exists() else Part({}, {})
         if self.header and "resume" not in self.header:
             raise InputError(f"{path} is a result and not a checkpoint; choose another path")
         require_writable(path)
@@ -74,7 +77,15 @@ class Checkpoint(Terminable):
             )
 
         extras = {name: restored(f"extra_{k}") for k, name in enumerate(resume["extras"])}
-        state = State(mu.with_points(restored("points")), extras)
+        points = restored("points")
+        if "weights" in resume["shapes"]:
+            weights = restored("weights")
+        else:  # they are those of the result
+            weights = torch.tensor(self.stored["final__weights"][1], device=e.device)
+        equal = resume.get("equal_weights", bool((weights == weights[..., :1]).all()))
+        state = State(Measure.unchecked(points, weights, mu.space, equal), extras)
+        if "draws" in resume:
+            run.chains.draws = dict(zip(resume["draws"], restored("chains"), strict=True))
         self._refuse(
             first_mismatch(resume["latest"], drift_sketches(run, state, "last", [step]), e.dtype)
         )
@@ -109,7 +120,14 @@ class Checkpoint(Terminable):
         """Replace the file, atomically, with the run's position."""
         (step, state), records = run.position, run.records
         if self._written != (step, records.count) or result.status != self.header.get("status"):
-            tensors = {"points": state.measure.points}
+            mu, draws = state.measure, run.chains.draws
+            tensors = {"points": mu.points}
+            if not np.array_equal(
+                mu.weights.numpy(force=True), result.variables["final__weights"][1]
+            ):
+                tensors["weights"] = mu.weights
+            if draws:
+                tensors["chains"] = torch.stack(list(draws.values()))
             tensors |= {f"extra_{k}": value for k, value in enumerate(state.extras.values())}
             arrays = {name: x.numpy(force=True).ravel() for name, x in tensors.items()}
             arrays["steps"] = records.steps[: records.count]
@@ -121,11 +139,12 @@ class Checkpoint(Terminable):
                 "extras": list(state.extras),
                 "shapes": {name: list(x.shape) for name, x in tensors.items()},
                 "guard": [run.guard.strikes, run.guard.due],
-            }
+                "equal_weights": mu.equal_weights,
+            } | ({"draws": list(draws)} if draws else {})
             variables = {
                 f"state__{name}": ((f"state__{name}__index",), a) for name, a in arrays.items()
             }
-            Result(result.variables | variables, result.provenance | {"resume": resume}).save(
+            Result({**result.variables, **variables}, result.provenance | {"resume": resume}).save(
                 self.path, overwrite=True
             )
             self._written, self.header = (step, records.count), result.provenance

@@ -22,7 +22,7 @@ def probe_count(run: "Run") -> int:
 
 def sketch(values: torch.Tensor) -> list[float]:
     """A few random projections and the norm: any change shows, and rounding does not."""
-    flat = values.detach().double().nan_to_num(0, 0, 0).reshape(-1, 1).cpu()
+    flat = values.detach().cpu().double().nan_to_num(0, 0, 0).reshape(-1, 1)
     noise = Noise(0, flat)
     return [(noise.normal(k) * flat).sum().item() for k in range(2)] + [flat.norm().item()]
 
@@ -31,11 +31,13 @@ def drift_sketches(run: "Run", state: State, label: str, steps: Any) -> dict[str
     """The coefficients at one state, at the times of these steps."""
     e, mu, sketches = run.experiment, state.measure, {}
     dw = Noise(0, mu.points, width=e.dynamics.brownian_motions(0.0, mu)).increment()
+    seeded = run.seeded("sketch")
     for step in map(int, steps):
-        where = f"at the {label} points and t = {e.time(step):g}"
+        t = e.time(step)
+        where = f"at the {label} points and t = {t:g}"
         try:
-            sketches[f"the drift {where}"] = sketch(e.dynamics.drift(e.time(step), mu))
-            sketches[f"the diffusion {where}"] = sketch(kick(e.dynamics, e.time(step), mu, dw))
+            sketches[f"the drift {where}"] = sketch(seeded(step, e.dynamics.drift, t, mu))
+            sketches[f"the diffusion {where}"] = sketch(seeded(step, kick, e.dynamics, t, mu, dw))
         except Exception:  # the run itself will report it if it ever gets there
             continue
     return sketches
@@ -55,13 +57,15 @@ def probe_sketches(run: "Run", start: State, steps: np.ndarray) -> dict[str, lis
     )
     with contextlib.suppress(Exception):  # the run itself will report it
         sketches["the integrator's first step"] = sketch(run.advance(start, 0, 1).measure.points)
+    seeded = run.seeded("sketch")
     for name, metric in run.experiment.metrics.items():
         for label, state in ({"initial": start} | states).items():
             with contextlib.suppress(Exception):
                 one, two = (
-                    sketch(evaluate(name, metric, run.snapshot(0, state))) for _ in range(2)
+                    sketch(seeded(k, evaluate, name, metric, run.snapshot(0, state)))
+                    for k in range(2)
                 )
-                if one == two:  # a clock or a counter identifies nothing
+                if one == two:  # a clock, a counter or a random draw identifies nothing
                     sketches[f"the metric {name!r} at the {label} points"] = one
     return sketches
 

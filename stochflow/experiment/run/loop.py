@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import torch
 from tqdm import tqdm
 
-from stochflow.errors import InputError, RunError
+from stochflow.errors import InputError, RunError, WriteError
 from stochflow.experiment.results.provenance import describe
 from stochflow.experiment.results.result import Result
 from stochflow.experiment.run import preflight
 from stochflow.experiment.run.assembly import assemble
+from stochflow.experiment.run.chains import Chains, chain_count
 from stochflow.experiment.run.records import Records
 from stochflow.experiment.run.stability import Guard
 from stochflow.experiment.run.stepping import Stepper
@@ -20,7 +21,9 @@ from stochflow.integrators import State
 from stochflow.laws import Atoms, Measure
 from stochflow.metrics import Snapshot
 from stochflow.numerics.inputs import all_finite
+from stochflow.numerics.memory import require_memory
 from stochflow.numerics.noise import Noise
+from stochflow.numerics.seeding import Seeded
 
 if TYPE_CHECKING:
     from stochflow.experiment.definition import Experiment
@@ -50,23 +53,36 @@ class Run:
         self.seed, self.part = seed, range(e.replicas) if part is None and e.replicas else part
         shape = (*([len(self.part)] if self.part else []), e.particles, e.dimension)
         needed = preflight.WORKING_COPIES * math.prod(shape) * e.dtype.itemsize
-        preflight.require_memory(needed, e.device, "use fewer particles or replicas, or float32")
+        require_memory("this run", needed, "use fewer particles or replicas, or float32", e.device)
 
-        like = torch.empty((), dtype=torch.float64, device=e.device).expand(shape)
-        mu = self._initial(self._noise(like))
-        mu = e.dynamics.lift(mu, self._noise(mu.points))
-        preflight.check_dynamics(e.dynamics, mu)
-        self.noise = self._noise(mu.points, e.dynamics.brownian_motions(0.0, mu))
-        self.position = 0, e.integrator.start(e.dynamics, mu, self.noise)
+        # Points are drawn in float64, which the device of a float32 run may not have.
+        home = e.device if e.dtype == torch.float64 else "cpu"
+        like = torch.empty((), dtype=torch.float64, device=home).expand(shape)
+        mu = self.seeded("initial")(0, self._initial, self._noise(like))
+        mu = self.seeded("lift")(0, e.dynamics.lift, mu, self._noise(mu.points))
+        probe = self.seeded("preflight")
+        probe(0, preflight.check_dynamics, e.dynamics, mu)
+        self.noise = self._noise(mu.points, probe(0, e.dynamics.brownian_motions, 0.0, mu))
+        self.position = 0, self.seeded("start")(0, e.integrator.start, e.dynamics, mu, self.noise)
         self.stepper = Stepper(e, self.position[1], self.noise)
         self.advance = self.stepper.advance
         self.guard = Guard(e.dynamics, e.integrator, e.dt, e.steps, e.check_step, self.position[1])
 
         self.every = e.record_every if e.metrics or e.stop else max(e.record_every, e.steps)
-        self.records = Records(e.metrics, self.snapshot(*self.position), e.steps // self.every + 2)
-        preflight.require_memory(2 * self.records.bytes, torch.device("cpu"), "raise record_every")
+        self.records = Records(
+            e.metrics, self.snapshot(*self.position), e.steps // self.every + 2, self.seeded
+        )
+        require_memory("this run", 2 * self.records.bytes, "raise record_every")
         self.records.allocate()
+        independent = bool(e.metrics) and not e.dynamics.interacts
+        self.chains = Chains(independent * chain_count(e.particles, e.replicas or 1, e.dimension))
         self.parameters = describe(e)
+
+    def seeded(self, stream: str) -> Seeded:
+        """A caller for users' code, which may draw from torch's own generator."""
+        return Seeded(
+            stream, self.seed, self.part.start if self.part else 0, self.experiment.device
+        )
 
     def _noise(self, like: torch.Tensor, width: int | None = None) -> Noise:
         e, first = self.experiment, self.part.start if self.part else 0
@@ -78,7 +94,7 @@ class Run:
             law = Atoms(law.measure[self.part.start : self.part.stop])
         given = law.measure if isinstance(law, Atoms) and law.measure.size == e.particles else None
         points = law.draw(noise, e.particles, "initial") if given is None else given.points
-        points = points.to(e.device, e.dtype).expand(*noise.batch, -1, -1).contiguous()
+        points = points.to(noise.like.device, e.dtype).expand(*noise.batch, -1, -1).contiguous()
         try:
             mu = Measure(
                 points,
@@ -88,7 +104,8 @@ class Run:
         except InputError as error:
             raise InputError(f"initial: {error}") from None
         # Rounding to float32 can land a point on the period.
-        return mu.like(points).moved(mu.points.to(e.dtype))
+        mu = mu.like(points.new_empty(0, device=e.device))
+        return mu.moved(mu.points)
 
     def snapshot(self, step: int, state: State) -> Snapshot:
         """What metrics see of a state."""
@@ -106,16 +123,24 @@ class Run:
                 result = assemble(self, self._loop(bar, store))
         except BaseException as error:
             vars(error)["result"] = partial = assemble(self, f"stopped by {type(error).__name__}")
-            if store:
-                store.write(self, partial)
+            if store and not isinstance(error, WriteError):
+                try:
+                    store.write(self, partial)
+                except WriteError as failure:
+                    error.add_note(f"The checkpoint is not up to date: {failure}")
             raise
         if store:
-            store.write(self, result)
+            try:
+                store.write(self, result)
+            except BaseException as error:
+                vars(error)["result"] = result
+                raise
         return result
 
     def _loop(self, bar: tqdm, store: "Checkpoint | None") -> str:
         e, records, guard = self.experiment, self.records, self.guard
         (step, state), stride = self.position, 1
+        seeded_probe, seeded_rule = self.seeded("probe"), self.seeded("stop")
         least = 8 if self.stepper.fused else 1  # the machine's first and last step cost the most
         while True:
             at_record = step % self.every == 0 or step == e.steps
@@ -128,10 +153,12 @@ class Run:
                     raise RunError(f"particles became infinite or NaN by step {step}; lower dt")
                 self.position = step, state
                 if at_record and not (records.count and records.steps[records.count - 1] == step):
-                    records.add(step, self.snapshot(step, state))
+                    records.add(step, snapshot := self.snapshot(step, state))
+                    if step % self.every == 0:
+                        self.chains.add(step // self.every, snapshot.measure)
                 if probing:
-                    guard.probe(state, step, e.time(step))
-                if at_record and e.stop and e.stop(records.so_far()):
+                    seeded_probe(step, guard.probe, state, step, e.time(step))
+                if at_record and e.stop and seeded_rule(step, e.stop, records.so_far()):
                     return "stopped by rule"
                 if step == e.steps:
                     return "finished"
@@ -142,8 +169,12 @@ class Run:
             began = time.perf_counter()
             try:
                 state = self.advance(state, step, last)
-            except Exception:
+            except Exception as error:
                 self._explain_blow_up(last)  # a user's function may have met the infinities first
+                if preflight.left_support(error):
+                    raise RunError(
+                        f"at step {self.position[0] + 1}, {preflight.left_support(error)}"
+                    ) from error
                 raise
             bar.update(last - step)
             pace = (time.perf_counter() - began) / (last - step)
@@ -153,6 +184,7 @@ class Run:
         """Replay from the last finite state, to find the first step that is not finite."""
         first, state = self.position
         for step in range(first + 1, until + 1):
+            before = state.measure.points
             try:
                 state = self.advance(state, step - 1, step)
             except Exception:
@@ -160,7 +192,19 @@ class Run:
             if not all_finite(state.measure.points):
                 raise RunError(
                     f"particles became infinite or NaN at step {step} (t = "
-                    f"{self.experiment.time(step):g}); lower dt or use integrators.Tamed(), and "
-                    "check that the coefficients exist wherever the particles go"
+                    f"{self.experiment.time(step):g}); {_remedy(before, state.measure.points)}"
                 )
             self.position = step, state
+
+
+def _remedy(before: torch.Tensor, after: torch.Tensor) -> str:
+    """A NaN at points of ordinary size is no overflow: a coefficient has no value there."""
+    if after.isinf().any() or before.abs().max() > torch.finfo(before.dtype).max ** 0.1:
+        return "lower dt or use integrators.Tamed()"
+    lost = before[after.isnan().any(-1)]
+    point = lost[lost.amin(-1).argmin()].tolist()
+    return (
+        f"the drift or diffusion has no value at or near the point {point!s:.80}. Keep the "
+        "argument of a root or logarithm in range, as in x.clamp(min=0).sqrt(), or confine the "
+        "particles with space=sf.Box(low, high)"
+    )

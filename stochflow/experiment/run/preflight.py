@@ -4,7 +4,6 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-import psutil
 import torch
 from torch import Tensor
 
@@ -13,25 +12,11 @@ from stochflow.dynamics.calculus import agree, kick, require_weighted, scattered
 from stochflow.dynamics.equations import ambiguous_matrix, fits
 from stochflow.errors import InputError
 from stochflow.laws import Measure
-from stochflow.numerics.inputs import all_finite
+from stochflow.numerics.inputs import all_finite, real
 from stochflow.numerics.noise import Noise
 
 WORKING_COPIES = 16
 """Arrays of the particles' size that a step and a stability probe may hold at once."""
-
-
-def require_memory(needed: float, device: torch.device, remedy: str) -> None:
-    """Refuse a request that cannot fit."""
-    free = (
-        torch.cuda.mem_get_info(device)[0]
-        if device.type == "cuda"
-        else psutil.virtual_memory().available
-    )
-    if needed > free:
-        raise InputError(
-            f"this run needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
-            f"are free; {remedy}"
-        )
 
 
 @torch.no_grad()
@@ -39,6 +24,7 @@ def check_dynamics(dynamics: Dynamics, mu: Measure) -> None:
     """Check shapes, finiteness, and that replicas keep apart."""
     mu = mu.with_points(x := mu.points.detach().clone())
     with _explained(x.dtype):
+        dynamics.validate(mu)
         drift, sigma = dynamics.drift(0.0, mu), _checked_diffusion(dynamics, mu)
     if not isinstance(drift, Tensor) or drift.shape != x.shape or drift.dtype != x.dtype:
         found = (
@@ -66,11 +52,26 @@ def check_dynamics(dynamics: Dynamics, mu: Measure) -> None:
         _check_replicas(dynamics, mu)
 
 
+def left_support(error: Exception) -> str | None:
+    """The cause and the remedy, if this is how a torch distribution refuses a point."""
+    found = re.search(r"within the support \((.*?)\) of the distribution (\w+)", str(error), re.S)
+    if found is None:
+        return None
+    return (
+        f"a point lies outside the support, {found[1]}, of a torch {found[2]} distribution; "
+        "confine the particles to it with space=sf.Box(low, high)"
+    )
+
+
 @contextlib.contextmanager
 def _explained(dtype: torch.dtype) -> Iterator[None]:
     """Slips that come naturally to torch users, and whose own errors do not give the fix."""
     try:
         yield
+    except ValueError as error:
+        if cause := left_support(error):
+            raise InputError(f"at the start, {cause}") from error
+        raise
     except (RuntimeError, TypeError) as error:
         if re.search("same dtype|expected scalar type", str(error)):
             raise InputError(
@@ -92,12 +93,13 @@ def _checked_diffusion(dynamics: Dynamics, mu: Measure) -> Tensor:
     sigma, x = dynamics.diffusion(0.0, mu), mu.points
     if not isinstance(sigma, Tensor | float | int):
         raise InputError(f"the diffusion must be a number or a tensor, got {type(sigma).__name__}")
-    sigma = torch.as_tensor(sigma)
+    sigma = real("the diffusion", torch.as_tensor(sigma))
     if dynamics.noise == "matrix":
         if sigma.ndim < 2 or sigma.shape[-2] != mu.dimension or not fits(sigma.shape[:-1], x.shape):
             raise InputError(
                 f'with noise="matrix" the diffusion must have shape [{mu.dimension}, m] or '
-                f"[..., {mu.size}, {mu.dimension}, m], got {list(sigma.shape)}"
+                f"[..., {mu.size}, {mu.dimension}, m], got {list(sigma.shape)}; one matrix for "
+                f"each replica is [..., 1, {mu.dimension}, m], as in sigma[..., None, :, :]"
             )
     elif not fits(sigma.shape, x.shape):
         raise ambiguous_matrix(sigma.shape, dynamics.noise)

@@ -1,7 +1,7 @@
 """The values of the metrics over a run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,11 @@ from torch import Tensor
 from stochflow.errors import InputError
 from stochflow.metrics.base import MetricLike, Snapshot
 from stochflow.metrics.fusing import as_recorded
+from stochflow.numerics.seeding import Seeded
 
-RESERVED = re.compile(r"time|replica|coordinate|particle|(final|target|floor|state|axis)__.*")
+RESERVED = re.compile(
+    r"time|replica|coordinate|particle|(final|target|floor|state|axis|packed|chains|mixing)__.*"
+)
 
 
 def valid_name(what: str, name: Any) -> str:
@@ -72,14 +75,24 @@ def evaluate(name: str, metric: MetricLike, snapshot: Snapshot) -> Tensor:
 class Records:
     """`values[name][:count]` holds a metric's records, and `steps[:count]` when they were taken."""
 
-    def __init__(self, metrics: Mapping[str, MetricLike], first: Snapshot, capacity: int) -> None:
+    def __init__(
+        self,
+        metrics: Mapping[str, MetricLike],
+        first: Snapshot,
+        capacity: int,
+        seeded: Callable[[str], Seeded],
+    ) -> None:
         metrics = {name: as_recorded(metric) for name, metric in metrics.items()}
         self.metrics, self.count = metrics, 0
-        self.first = {name: evaluate(name, metric, first) for name, metric in metrics.items()}
+        self._seeded = {name: seeded(f"metric {name}") for name in metrics}
+        self.first = {name: self._value(name, 0, first) for name in metrics}
         self.capacity = capacity
         self.graphs: dict[str, list[Tensor]] = (
             {name: [] for name in metrics} if torch.is_grad_enabled() else {}
         )
+
+    def _value(self, name: str, step: int, snapshot: Snapshot) -> Tensor:
+        return self._seeded[name](step, evaluate, name, self.metrics[name], snapshot)
 
     @property
     def bytes(self) -> int:
@@ -95,8 +108,8 @@ class Records:
 
     def add(self, step: int, snapshot: Snapshot) -> None:
         """Record every metric, or none if one of them fails."""
-        for name, metric in self.metrics.items():
-            value = evaluate(name, metric, snapshot) if step else self.first[name]
+        for name in self.metrics:
+            value = self._value(name, step, snapshot) if step else self.first[name]
             if value.shape != self.first[name].shape:
                 raise InputError(
                     f"the metric {name!r} changed shape from {list(self.first[name].shape)} to "

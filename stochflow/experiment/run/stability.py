@@ -65,9 +65,9 @@ class Guard:
         if not agree(*(self.dynamics.drift(t, state.measure) for _ in range(2))):
             return None  # differences of a random drift measure nothing
         return (
-            f"dt = {self.dt:g} is too large for {type(self.integrator).__name__} to be stable and "
-            f"right; use dt = {safe / 8:.1g} or less. To study the discrete algorithm itself, set "
-            "check_step=False"
+            f"dt = {self.dt:g} is too large for {type(self.integrator).__name__}"
+            f"{self.integrator.symptom(state)}; use dt = {safe / 8:.1g} or less. To study the "
+            "discrete algorithm itself, set check_step=False"
         )
 
     def _rounded_away(self, state: State, t: float) -> str | None:

@@ -17,6 +17,7 @@ from stochflow.numerics.fusion.expressions import Unsupported
 from stochflow.numerics.fusion.purity import Proof
 from stochflow.numerics.fusion.steps import Layout, Plan, execute, record
 from stochflow.numerics.noise import Noise
+from stochflow.numerics.seeding import Seeded
 
 if TYPE_CHECKING:
     from stochflow.experiment.definition import Experiment
@@ -34,6 +35,7 @@ class Stepper:
         self._span, self._trusted = _LONGEST, weakref.WeakKeyDictionary[Any, bool]()
         self._last: tuple[State | None, Any] = None, None
         e, mu = experiment, start.measure
+        self._seeded = Seeded("step", noise.seed, noise.replicas.start, e.device)
         self._scratch = functools.lru_cache(1)(np.empty)  # fresh memory is slow to touch
         self._proof, self._proved_at = Proof(e.dynamics, e.integrator), -_CHECKED
         self.fused = (
@@ -66,7 +68,8 @@ class Stepper:
                 state, first = self._execute(plan, state, self.noise, first, end), end
             else:
                 self.noise.step = first
-                state, first = self._step(state, e.time(first), self.noise), first + 1
+                state = self._seeded(first, self._step, state, e.time(first), self.noise)
+                first += 1
         return state
 
     def _step(self, state: State, t: float, noise: Noise) -> State:

@@ -1,8 +1,11 @@
 """One experiment for every combination of some parameters, here or on workers."""
 
+import collections
 import hashlib
+import itertools
 import math
 import numbers
+import re
 import secrets
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,8 +17,9 @@ import torch
 
 from stochflow.errors import InputError, RunError
 from stochflow.experiment.definition import Experiment
+from stochflow.experiment.results.labels import grid, label_of
 from stochflow.experiment.results.result import Result, load
-from stochflow.experiment.results.stacking import grid, join_replicas, label_of, stack
+from stochflow.experiment.results.stacking import Part, join_replicas, stack
 from stochflow.experiment.run.loop import progress_bar
 from stochflow.experiment.run.records import valid_name
 from stochflow.experiment.sweeps.workers import Task, execute, message
@@ -120,7 +124,13 @@ def _labelled(name: str, given: Any) -> dict[Any, Any]:
     """An axis as labels and values. Numbers label themselves, and anything else gets text."""
     if isinstance(given, str) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
         raise InputError(f"the axis {name!r} must be a list of values, got {given!r}")
-    keys = list(given.tolist() if isinstance(given, np.ndarray | torch.Tensor) else given)
+    if hasattr(given, "__array__") and not isinstance(given, torch.Tensor):
+        given = np.asarray(given)
+    if isinstance(given, np.ndarray | torch.Tensor):
+        given = given[: MAX_POINTS + 1].tolist()
+    keys = list(itertools.islice(given, MAX_POINTS + 1))
+    if len(keys) > MAX_POINTS:
+        raise InputError(f"the axis {name!r} is over the limit of {MAX_POINTS} points; use fewer")
     values = list(given.values()) if isinstance(given, Mapping) else keys
     if not keys:
         raise InputError(f"the axis {name!r} has no values")
@@ -132,7 +142,10 @@ def _labelled(name: str, given: Any) -> dict[Any, Any]:
             raise InputError(f"the axis {name!r} repeats a value: {keys}")
         return dict(zip(np.array(keys).tolist(), values, strict=True))
     texts = [label_of(key) for key in keys]
-    unique = [f"{text} #{k + 1}" if texts.count(text) > 1 else text for k, text in enumerate(texts)]
+    if bad := next((text for text in texts if re.search("[\0\ud800-\udfff]", text)), None):
+        raise InputError(f"the label {bad!r} on the axis {name!r} cannot be stored; use plain text")
+    counts = collections.Counter(texts)
+    unique = [f"{text} #{k + 1}" if counts[text] > 1 else text for k, text in enumerate(texts)]
     return dict(zip(unique, values, strict=True))
 
 
@@ -173,16 +186,20 @@ def _gather(
         # The run that was interrupted has records; the ones after it never began.
         outcomes[task.point].append(finished.get(k) or interruption or RunError("not run"))
         interruption = interruption if k in finished else None
-    return stack(labels, [_one_point(parts or [RunError("not run")]) for parts in outcomes])
+    points = [_one_point(parts or [RunError("not run")]) for parts in outcomes]
+    return Result(*stack(labels, points))
 
 
-def _one_point(parts: list[Result | BaseException]) -> Result:
+def _one_point(parts: list[Result | BaseException]) -> Part:
     error = next((part for part in parts if isinstance(part, BaseException)), None)
     if error is None:
-        return join_replicas([part for part in parts if isinstance(part, Result)])
+        return join_replicas(
+            [Part(p.variables, p.provenance) for p in parts if isinstance(p, Result)]
+        )
     partial = getattr(error, "result", None) if len(parts) == 1 else None
     if not isinstance(partial, Result):
-        partial = Result({}, {"metrics": []})
+        partial = Result({}, {"metrics": [], "status": "failed"})
     # The particles where a run broke off must not pass for its final ones.
-    kept = {name: v for name, v in partial.variables.items() if not name.startswith("final__")}
-    return Result(kept, partial.provenance | {"status": "failed", "error": message(error)})
+    ended = partial.status in ("finished", "stopped by rule")
+    kept = {n: v for n, v in partial.variables.items() if ended or not n.startswith("final__")}
+    return Part(kept, partial.provenance | {"status": "failed", "error": message(error)})

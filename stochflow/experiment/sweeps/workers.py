@@ -3,6 +3,7 @@
 import concurrent.futures as futures
 import contextlib
 import os
+import queue
 import socket
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ import cloudpickle
 import threadpoolctl
 import torch
 
-from stochflow.errors import InputError, RunError
+from stochflow.errors import InputError, RunError, WriteError
 from stochflow.experiment.definition import Experiment
 from stochflow.experiment.results.result import Result
 from stochflow.validation import of_type
@@ -55,7 +56,7 @@ def _work(payload: bytes, sender: tuple[str, int]) -> Result | BaseException:
         outcome = _attempt(cloudpickle.loads(payload))
     if isinstance(outcome, Result):
         return outcome
-    error = RunError(message(outcome))
+    error = (WriteError if isinstance(outcome, WriteError) else RunError)(message(outcome))
     error.result = getattr(outcome, "result", None)
     return error
 
@@ -81,8 +82,14 @@ def execute(
                     orphans.append(k)
                 except Exception as error:
                     yield k, error
-            for future in futures.as_completed(pending):
-                if isinstance(future.exception(), futures.BrokenExecutor):
+            # Unlike `as_completed`, a callback also hears of a task cancelled in the queue.
+            done = queue.SimpleQueue[futures.Future[Any]]()
+            for future in pending:
+                future.add_done_callback(done.put)
+            for future in (done.get() for _ in pending):
+                if future.cancelled():
+                    yield pending[future], RunError("the task was cancelled; run the sweep again")
+                elif isinstance(future.exception(), futures.BrokenExecutor):
                     orphans.append(pending[future])
                 else:
                     yield pending[future], future.exception() or future.result()

@@ -9,7 +9,7 @@ import torch
 
 import stochflow as sf
 from stochflow.functionals import Potential
-from tests.support import experiment, identical, langevin
+from tests.support import Reweighting, experiment, full_disk, identical, langevin
 
 METRICS = {"F": sf.metrics.Objective(), "mean": sf.metrics.Mean()}
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="kills forked processes")
@@ -148,3 +148,26 @@ def test_twenty_kills_at_random_moments_lose_nothing(path):
     assert reached == sorted(reached) and reached[-1] > reached[0]
     identical(long.run(checkpoint=path), unbroken)
     assert sorted(file.name for file in path.parent.iterdir()) == ["run.nc", "unbroken.nc"]
+
+
+@pytest.mark.parametrize("metrics", [{}, METRICS])
+def test_a_resumed_run_keeps_the_weights_that_its_integrator_changed(path, metrics):
+    whole = setup(integrator=Reweighting(), metrics=metrics)
+    whole.replace(steps=10).run(checkpoint=path)
+    identical(resumed := whole.run(checkpoint=path), unbroken := whole.run())
+    assert torch.equal(resumed.final.weights, unbroken.final.weights)
+
+
+def test_a_full_disk_loses_neither_the_finished_run_nor_the_last_checkpoint(path):
+    setup(steps=10).run(checkpoint=path)
+    with pytest.raises(OSError, match="free some space") as caught, full_disk(1000):
+        setup().run(checkpoint=path)
+    identical(caught.value.result, setup().run())
+    identical(setup().run(checkpoint=path), setup().run())
+
+
+def test_a_full_disk_does_not_hide_why_a_run_stopped(path):
+    fragile = {"m": lambda snapshot: snapshot.measure.mean() * (1 / (snapshot.time < 0.1))}
+    with pytest.raises(ZeroDivisionError) as caught, full_disk(1000):
+        setup(metrics=fragile).run(checkpoint=path)
+    assert "not up to date" in caught.value.__notes__[0]

@@ -135,6 +135,23 @@ def test_a_point_that_kills_its_process_costs_no_other(tmp_path):
     assert [point for point, _ in result.failures] == [{"stiffness": 2}]
 
 
+def test_a_cancelled_task_costs_no_other():
+    class Cancelling(concurrent.futures.ThreadPoolExecutor):
+        submitted = 0
+
+        def submit(self, *arguments):
+            self.submitted += 1
+            if self.submitted != 2:
+                return super().submit(*arguments)
+            (future := concurrent.futures.Future()).cancel()
+            return future
+
+    with Cancelling(1) as pool, pytest.warns(SweepWarning, match="cancelled"):
+        result = sf.sweep(build, pool, stiffness=[1, 2, 3])
+    assert [point for point, _ in result.failures] == [{"stiffness": 2}]
+    identical(result.sel(stiffness=3), build(3).run())
+
+
 def test_a_dask_cluster_gives_the_serial_result_and_survives_the_loss_of_a_worker(tmp_path):
     from distributed import Client, LocalCluster
 
@@ -160,6 +177,8 @@ def test_a_dask_cluster_gives_the_serial_result_and_survives_the_loss_of_a_worke
         ({"a": [1, 1]}, "repeats"),
         ({"time": [1]}, "taken"),
         ({"F": [1]}, "both"),
+        ({"a": range(10**12)}, "limit"),
+        ({"a": ["\0"]}, "cannot be stored"),
         ({"a": range(999), "b": range(999)}, "limit"),
     ],
 )

@@ -1,0 +1,167 @@
+"""The labelled arrays of a run or a sweep, and the ways to pick from them."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stochflow.errors import InputError, StochflowError, unknown
+from stochflow.experiment.results.labels import grid, position
+from stochflow.experiment.results.stacking import Part, Stack, Variable, stack
+from stochflow.laws import Box, Euclidean, Measure, Space, Torus
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class UnknownMetric(StochflowError, KeyError):
+    """No metric of that name was recorded."""
+
+    __str__ = StochflowError.__str__
+
+
+class Contents:
+    """The data of a `Result`, for figures and tables. A sweep's `variables` are a `Stack`."""
+
+    def __init__(
+        self,
+        variables: Mapping[str, Variable],
+        provenance: dict[str, Any],
+        *,
+        final: Measure | None = None,
+        graphs: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        self.variables, self.provenance = variables, provenance
+        self._final, self._graphs = final, graphs or {}
+
+    @functools.cached_property
+    def dataset(self) -> "xr.Dataset":
+        """Everything, with the runs of a sweep padded to one shape."""
+        import xarray as xr
+
+        return xr.Dataset(dict(self.variables))
+
+    def __getitem__(self, name: str) -> "xr.DataArray":
+        import xarray as xr
+
+        if name not in self:
+            raise UnknownMetric(str(unknown("metric", name, self)))
+        axes, values = self.variables[name]
+        coordinates = {axis: self.variables[axis] for axis in axes if axis in self.variables}
+        return xr.DataArray(values, coordinates, axes, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.provenance["metrics"])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.provenance["metrics"]
+
+    def keys(self) -> list[str]:
+        """The names of the metrics."""
+        return list(self)
+
+    @property
+    def axes(self) -> dict[str, list[Any]]:
+        """The labels on each axis of a sweep. Empty for a single run."""
+        return dict(self.variables.labels) if isinstance(self.variables, Stack) else {}
+
+    @property
+    def seed(self) -> int | None:
+        """The seed of a single run."""
+        return self.provenance.get("seed")
+
+    @property
+    def status(self) -> str:
+        """ "finished", or what stopped the run."""
+        return self.provenance["status"]
+
+    @property
+    def failures(self) -> list[tuple[dict[str, Any], str]]:
+        """The points of a sweep that failed, each with its error."""
+        return [
+            (point, part.provenance["error"])
+            for point, part in self.points()
+            if "error" in part.provenance
+        ]
+
+    def floor(self, name: str) -> float | None:
+        """What a perfect sample of the target would show for a metric of a single run."""
+        self._require_single("floor")
+        stored = self.variables.get(f"floor__{self[name].name}")
+        return None if stored is None or np.isnan(stored[1]) else float(stored[1])
+
+    @property
+    def final(self) -> Measure:
+        """The particles at the last step. A sweep's axes lead, if its runs have one shape."""
+        if self._final is None:
+            if (
+                "final__points" not in self.variables
+                or np.isnan(self.variables["final__points"][1]).any()
+            ):
+                raise InputError(
+                    "the runs differ in size or have failed; pick one, as in "
+                    "result.sel(name=value).final"
+                )
+            points, weights = (
+                torch.tensor(self.variables[f"final__{part}"][1]) for part in ("points", "weights")
+            )
+            equal = bool((weights == weights[..., :1]).all())
+            self._final = Measure.unchecked(
+                points, weights, _space(self.provenance["space"]), equal
+            )
+        return self._final
+
+    def tensor(self, name: str) -> Tensor:
+        """A metric's records as a tensor. After `run(differentiable=True)` it has a graph."""
+        return self._graphs[name] if name in self._graphs else torch.tensor(self[name].values)
+
+    def sel(self, labels: Mapping[str, Any] | None = None, /, **named: Any) -> Self:
+        """The part of a sweep at these labels. With all axes given, it is that run's own result."""
+        chosen, axes = {**(labels or {}), **named}, self.axes
+        if not chosen:
+            return self
+        picks: dict[str, Any] = dict.fromkeys(axes, slice(None))
+        for name, label in chosen.items():
+            if name not in axes:
+                raise unknown("axis", name, axes)
+            picks[name] = position(name, axes[name], label)
+        parts = self._parts
+        numbers = np.arange(len(parts)).reshape([len(labels) for labels in axes.values()])
+        rest = {name: labels for name, labels in axes.items() if name not in chosen}
+        return type(self)(*stack(rest, [parts[k] for k in np.ravel(numbers[*picks.values()])]))
+
+    def points(self) -> Iterator[tuple[dict[str, Any], Self]]:
+        """Each point of a sweep with its run's result. A single run is its own only point."""
+        runs = (type(self)(*part) for part in self._parts) if self.axes else [self]
+        return zip(grid(self.axes), runs, strict=True)
+
+    @property
+    def _parts(self) -> list[Part]:
+        if isinstance(self.variables, Stack):
+            return self.variables.parts
+        return [Part(self.variables, self.provenance)]
+
+    def _require_single(self, method: str) -> None:
+        if self.axes:
+            raise InputError(
+                f"{method} needs one run; pick it with result.sel({'=..., '.join(self.axes)}=...)"
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.variables, self.provenance)
+
+
+def _space(described: dict[str, Any] | None) -> Space:
+    match described:
+        case {"type": "Torus", "period": period}:
+            return Torus(period)
+        case {"type": "Box", "low": low, "high": high}:
+            return Box(low, high)
+        case None:
+            raise InputError(
+                "the runs live in different spaces; pick one, as in result.sel(name=value).final"
+            )
+    return Euclidean()
