@@ -116,12 +116,17 @@ def test_the_gaussian_grid_is_good_to_1e8_at_any_spread(seed, d, spread, length,
     ],
 )
 def test_large_smooth_sums_take_the_grid(kernel, d, space, monkeypatch):
-    from stochflow.kernels import base
+    from stochflow.kernels import base, recorded
     from stochflow.numerics import radial
+
+    def few_only(y, w, x, *rest, every_pair=radial.radial_sum):
+        assert y.shape[-2] * x.shape[-2] < 10**7, "the sum went over all pairs"
+        return every_pair(y, w, x, *rest)
 
     mu = cloud(0, 12_000, d, weighted=True, space=space)
     monkeypatch.setattr(base, "tiled_sum", None)
-    monkeypatch.setattr(radial, "radial_sum", None)
+    for module in (radial, recorded):  # the second holds the function under its own name
+        monkeypatch.setattr(module, "radial_sum", few_only)
     matches_pairs(kernel, mu, mu.points, 1e-8)
 
 

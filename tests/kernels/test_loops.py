@@ -9,7 +9,7 @@ import torch
 
 import stochflow as sf
 from stochflow import kernels as k
-from stochflow.kernels import base, features
+from stochflow.kernels import algebra, base, features
 from stochflow.kernels.stein import Stein
 from stochflow.kernels.tiles import tiled_sum
 from stochflow.numerics import compiled, descent, elementary, pairwise
@@ -52,9 +52,10 @@ every_route = pytest.mark.parametrize("make", KERNELS.values(), ids=KERNELS)
 
 @pytest.fixture
 def no_torch_sums(monkeypatch):
-    for module in (base, features):
+    for module in (algebra, base, features):
         monkeypatch.setattr(module, "tiled_sum", None)
-    monkeypatch.setattr(features, "feature_sum", None)
+    for module in (algebra, features):
+        monkeypatch.setattr(module, "feature_sum", None)
 
 
 def three_threads(monkeypatch):
