@@ -219,6 +219,7 @@ def test_a_code_page_that_lacks_a_character_stops_nothing(tmp_path, monkeypatch)
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_: None)
     monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
     changes = ["steps=2", "particles=5", "replicas=2"]
-    main(["run", "ornstein-uhlenbeck", "--out", str(tmp_path), *(f"--set={c}" for c in changes)])
+    with pytest.raises(SystemExit, match="0"):
+        main(["run", "ornstein-uhlenbeck", f"--out={tmp_path}", *(f"--set={c}" for c in changes)])
     stream.seek(0)
     assert r"\xb1 one standard error" in stream.read()
