@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import io
 import itertools
 import json
 import os
@@ -92,10 +93,20 @@ def write_dataset(
     data = data.assign_attrs(
         provenance=text, checksum=_checksum(data, text), label_checksum=_label_checksum(data)
     )
-    # HDF5 crashes the process after a failed write, so it only ever writes to memory.
-    content = data.to_netcdf(engine="h5netcdf")
+    content = _as_netcdf(data)
     with atomic(path, overwrite=overwrite) as draft:
         draft.write_bytes(content)
+
+
+def _as_netcdf(data: "xr.Dataset") -> memoryview:
+    """HDF5 crashes the process after a failed write, so it only ever writes to memory."""
+    from xarray.backends import H5NetCDFStore
+
+    buffer = io.BytesIO()
+    # Beside a Dask client, `to_netcdf` would ask the scheduler to lock the buffer, and fail.
+    with H5NetCDFStore.open(buffer, mode="w", lock=False) as store:
+        data.dump_to_store(store)
+    return buffer.getbuffer()
 
 
 def _checksum(data: "xr.Dataset", text: str) -> str:
