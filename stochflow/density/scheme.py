@@ -48,7 +48,7 @@ class Scheme:
         if type(dynamics) is not MeanFieldLangevin:  # whose functional has a check of its own
             some = grid.points[:: len(grid.points) // 4]
             weighted = Measure(some, range(1, len(some) + 1), dynamics.space)
-            dynamics.validate(weighted)
+            dynamics.validate(0.0, weighted)
             require_weighted(dynamics, weighted)
 
     @functools.cached_property

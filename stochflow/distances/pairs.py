@@ -9,7 +9,7 @@ from torch import Tensor
 
 from stochflow.laws import Atoms, Euclidean, Law, Measure, as_law
 from stochflow.laws.adoption import adopt
-from stochflow.laws.convert import LawLike, as_measure
+from stochflow.laws.convert import LawLike, as_measure, listed
 from stochflow.laws.measure import joint_batch
 from stochflow.numerics.compiled import tensor
 from stochflow.numerics.labelled import matched_columns
@@ -17,19 +17,29 @@ from stochflow.numerics.labelled import matched_columns
 
 def pair(mu: LawLike, nu: LawLike, *, symmetric: bool = True) -> tuple[Measure, Measure | Law]:
     """μ as points, and ν as points or as an exact law, in the space that either one names."""
-    second = as_law(matched_columns("the two samples", nu, mu), "nu")
+    second = listed(as_law(matched_columns("the two samples", nu, mu), "nu"))
     if not isinstance(mu, Measure):
-        first = as_law(mu, "mu")
+        first = listed(as_law(mu, "mu"))
         if symmetric and not isinstance(first, Atoms) and isinstance(second, Atoms):
             first, second = second, first
         mu = as_measure(first, "one of the two laws" if symmetric else "mu")
     if isinstance(second, Atoms):
+        second = _in_order_of(mu, second)
         if isinstance(mu.space, Euclidean):
             mu = mu.on(second.measure.space)
         if mu.size == mu.dimension == 1:
             mu = as_measure(adopt(Atoms(mu), mu.space, second.dimension), "mu")
     second = adopt(second, mu.space, mu.dimension)
     return mu, second.measure if isinstance(second, Atoms) else second
+
+
+def _in_order_of(mu: Measure, nu: Atoms) -> Atoms:
+    """ν with its coordinates in the order of μ's, if both were made from labelled tables."""
+    own = nu.measure.labels
+    if not (mu.labels and own) or own == mu.labels or sorted(own) != sorted(mu.labels):
+        return nu
+    order = [own.index(label) for label in mu.labels]
+    return Atoms(nu.measure.with_points(nu.measure.points[..., order]))
 
 
 def followed(nu: Measure | Law) -> bool:

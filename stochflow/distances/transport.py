@@ -174,7 +174,8 @@ def _require_moment(nu: Law, pieces: line.Table, p: float) -> None:
         (levels,), (starts,), _ = pieces
         reach = abs(starts - starts[len(starts) // 2])
         shares = np.diff(levels, prepend=0) * (reach / (reach.max() or 1)) ** p
-        if shares[(levels < 1e-11) | (levels > 1 - 1e-11)].sum() > 1e-3 * shares.sum():
+        # The root divides the relative error of the cost by p.
+        if shares[(levels < 1e-11) | (levels > 1 - 1e-11)].sum() > 5e-4 * max(p, 2) * shares.sum():
             raise InputError(
                 f"the tails of {nu!r} are too heavy for W_{p:g}; lower p, or use KL or MMD"
             )

@@ -53,7 +53,7 @@ class Dynamics(Derived):
         """A function whose gradient is minus the drift, at the points of μ, if one is known."""
         return None
 
-    def validate(self, mu: Measure) -> None:
+    def validate(self, t: float, mu: Measure) -> None:
         """Raise an `InputError`, before the first step, for coefficients that would be misread."""
 
     def minibatch(self, noise: Noise) -> "Dynamics":

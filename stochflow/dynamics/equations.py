@@ -75,35 +75,42 @@ class SDE(Dynamics):
         """The equation that one particle obeys while the law stays at μ."""
         return self
 
-    def validate(self, mu: Measure) -> None:
+    def validate(self, t: float, mu: Measure) -> None:
         """A value with no axis for the particles goes to all, so it must not follow any one."""
         x = mu.points
-        moved = mu.space.confine(x * torch.linspace(0.9, 1.1, mu.size).to(x)[:, None] + 0.01)
-        # A function of the law cannot tell the particles' order.
-        first, second = mu.with_points(moved), mu
-        if self.interacts:
-            second = Measure.unchecked(moved.roll(1, -2), mu.weights.roll(1, -1), mu.space)
-        for name, coefficient, axes in (
-            ("drift", self.drift_function, x.ndim),
-            ("diffusion", self.diffusion_function, x.ndim + (self.noise == "matrix")),
+        for name, coefficient, columns in (
+            ("drift", self.drift_function, 0),
+            ("diffusion", self.diffusion_function, int(self.noise == "matrix")),
         ):
-            if not callable(coefficient) or mu.size == 1:
+            if not callable(coefficient):
                 continue
-            value = tensor_like(real(f"the {name}", self._evaluate(coefficient, 0.0, mu)), x)
-            own = axes - x.ndim + 2  # the particles' axis, from the end
-            if value.ndim >= axes or (value.ndim >= own and value.shape[-own] == mu.size):
-                continue
-            if not fits(value.shape[: value.ndim - (axes - x.ndim)], x.shape):
-                continue  # the check of its shape says more
-            one, again, other = (
-                tensor_like(self._evaluate(coefficient, 0.0, m), x) for m in (first, first, second)
-            )
-            if torch.equal(one, again) and not agree(one, other):
+            shape = _as_array(name, self._evaluate(coefficient, t, mu), x).shape
+            rows = shape[: len(shape) - columns]
+            if mu.size == 1 or rows[-2:-1] == (mu.size,) or not fits(rows, x.shape):
+                continue  # it has the axis, or the check of its shape says more
+            # A function of the whole cloud cannot tell the particles' order.
+            pooled = self.interacts or len(rows) > 1
+            if self._follows_particles(coefficient, t, mu, pooled):
                 raise InputError(
-                    f"the {name} depends on x but has shape {list(value.shape)}, with no axis for "
+                    f"the {name} depends on x but has shape {list(shape)}, with no axis for "
                     f"the particles. x is {list(x.shape)} = [..., N, d]: write x[..., k] for a "
                     "coordinate, and reduce over the last axis with keepdim=True"
                 )
+
+    def _follows_particles(
+        self, coefficient: Coefficient, t: float, mu: Measure, pooled: bool
+    ) -> bool:
+        """Whether the value changes when the particles move or, if `pooled`, swap places."""
+        x = mu.points
+        shifts = torch.linspace(0.01, 0.1, mu.size).to(x)[:, None]
+        moved = mu.space.confine(x + shifts * (1 + x.abs()))
+        first, second = mu.with_points(moved), mu
+        if pooled:
+            second = Measure.unchecked(moved.roll(1, -2), mu.weights.roll(1, -1), mu.space)
+        one, again, other = (
+            tensor_like(self._evaluate(coefficient, t, m), x) for m in (first, first, second)
+        )
+        return torch.equal(one, again) and not agree(one, other)
 
     def drift(self, t: float, mu: Measure) -> Tensor:
         x, drift = mu.points, self._evaluate(self.drift_function, t, mu)
@@ -162,3 +169,14 @@ def ambiguous_matrix(shape: tuple[int, ...], noise: str) -> InputError:
         f'the diffusion has shape {list(shape)}. With noise="{noise}" it must be a number, or one '
         'value per coordinate as [d] or [..., N, d]; if it is a [d, m] matrix, pass noise="matrix"'
     )
+
+
+def _as_array(name: str, value: Any, x: Tensor) -> Tensor:
+    if isinstance(value, list | tuple) and any(
+        isinstance(part, Tensor) and part.numel() > 1 for part in value
+    ):
+        raise InputError(
+            f"the {name} must be one tensor, got a {type(value).__name__} of them; write "
+            "x[..., k] for a coordinate, and join the parts with torch.stack(parts, dim=-1)"
+        )
+    return tensor_like(real(f"the {name}", value), x)

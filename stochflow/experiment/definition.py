@@ -15,6 +15,7 @@ import torch
 from stochflow import registry
 from stochflow.dynamics import Dynamics
 from stochflow.errors import InputError, unknown
+from stochflow.experiment.coordinates import require_one_order
 from stochflow.experiment.results.result import Result
 from stochflow.experiment.run import checkpoints
 from stochflow.experiment.run.loop import Run
@@ -146,6 +147,7 @@ class Experiment:
                 f"{self.steps * self.substeps:.3g} steps are over the limit of {MAX_STEPS:.3g}"
             )
         self.integrator.require(dynamics)
+        require_one_order(law, dynamics, self.metrics)
 
     @property
     def substeps(self) -> int:

@@ -8,6 +8,7 @@ from torch import distributions
 
 from stochflow.errors import InputError
 from stochflow.laws.base import Law
+from stochflow.laws.counterparts import MAX_ATOMS, kernel_mixture
 from stochflow.laws.families import Atoms, Normal, Repeated
 from stochflow.laws.foreign import SciPyLaw, TorchLaw
 from stochflow.laws.measure import Measure, same_dimension
@@ -17,8 +18,6 @@ from stochflow.validation import checked, whole
 LawLike = Any
 """A `Law`, a number, an array, a `Measure`, a torch distribution or a frozen SciPy one."""
 
-_MAX_ATOMS = 10**7
-
 
 def as_law(given: LawLike, name: str = "the law") -> Law:
     """`given` as a `Law`. A number is a point mass, and an array is a sample."""
@@ -26,6 +25,8 @@ def as_law(given: LawLike, name: str = "the law") -> Law:
         return given
     if isinstance(given, Measure):
         return Atoms(given)
+    if hasattr(given, "freeze") or hasattr(given, "integrate_kde"):
+        given = _completed(given)
     if isinstance(given, distributions.Distribution):
         return _from_torch(given, name)
     if is_random_variable(given):
@@ -44,6 +45,17 @@ def as_law(given: LawLike, name: str = "the law") -> Law:
         f"{name} must be a number, an array, a Measure, a torch distribution or a frozen SciPy "
         f"one such as scipy.stats.norm(0, 1); got {given!r:.80}"
     )
+
+
+def _completed(given: Any) -> Any:
+    """A SciPy law made from data or by a user, such as `rv_histogram`, needs no freezing."""
+    from scipy import stats
+
+    if isinstance(given, stats.gaussian_kde):
+        return kernel_mixture(given)
+    if isinstance(given, stats.rv_continuous | stats.rv_discrete) and not given.numargs:
+        return given if getattr(stats, given.name, None) is given else given.freeze()
+    return given
 
 
 def _from_torch(given: distributions.Distribution, name: str) -> Law:
@@ -72,8 +84,8 @@ def _from_discrete_scipy(given: Any) -> Law:
             Measure(given.dist.xk + (given.support()[0] - given.dist.xk[0]), given.dist.pk)
         )
     low, high = given.ppf(1e-15), given.isf(1e-15)
-    if np.ndim(low) or not high - low < _MAX_ATOMS:
-        raise InputError(f"a discrete SciPy law must be on the line, with under {_MAX_ATOMS} atoms")
+    if np.ndim(low) or not high - low < MAX_ATOMS:
+        raise InputError(f"a discrete SciPy law must be on the line, with under {MAX_ATOMS} atoms")
     atoms = np.arange(low, high + 1)
     return Atoms(Measure(atoms, given.pmf(atoms)))
 
@@ -91,9 +103,15 @@ def in_dimension(law: Law, dimension: int) -> Law:
     return Repeated(law, dimension)
 
 
+def listed(law: Law) -> Law:
+    """`law`, or its atoms if it is a discrete torch distribution on the line."""
+    atoms = law.atoms() if isinstance(law, TorchLaw) else None
+    return law if atoms is None else Atoms(Measure(*atoms))
+
+
 def as_measure(given: LawLike, name: str) -> Measure:
     """`given` as a `Measure`. No hidden sample stands in for a law that has a density."""
-    law = as_law(given, name)
+    law = listed(as_law(given, name))
     measure = getattr(law, "measure", None)
     if measure is None:
         raise InputError(

@@ -11,6 +11,7 @@ from stochflow.errors import InputError
 from stochflow.laws.base import Law
 from stochflow.laws.measure import Measure
 from stochflow.numerics.inputs import Number, along, parameter
+from stochflow.numerics.labelled import require_same_order
 from stochflow.numerics.noise import Noise
 from stochflow.validation import checked, whole
 
@@ -39,6 +40,9 @@ class Normal(Law):
 
     loc: Number = checked(parameter, 0.0, per_coordinate=True)
     scale: Number = checked(parameter, 1.0, per_coordinate=True, positive=True)
+
+    def __attrs_pre_init__(self, *parameters: Any, **named: Any) -> None:
+        require_same_order(type(self).__name__, *parameters, *named.values())
 
     @property
     def dimension(self) -> int:  # type: ignore[override]
@@ -74,6 +78,9 @@ class Uniform(Law):
 
     low: Number = checked(parameter, 0.0, per_coordinate=True)
     high: Number = checked(parameter, 1.0, per_coordinate=True)
+
+    def __attrs_pre_init__(self, *parameters: Any, **named: Any) -> None:
+        require_same_order(type(self).__name__, *parameters, *named.values())
 
     def __attrs_post_init__(self) -> None:
         _dimension(self.low, self.high)

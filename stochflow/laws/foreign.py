@@ -16,6 +16,7 @@ from torch.distributions.transforms import _InverseTransform
 
 from stochflow.errors import InputError
 from stochflow.laws.base import Law, seeds
+from stochflow.laws.counterparts import integer_atoms, scipy_counterpart
 from stochflow.laws.families import floats
 from stochflow.laws.random_variables import RandomVariable
 from stochflow.numerics.compiled import tensor
@@ -102,8 +103,25 @@ class TorchLaw(Law):
                     ) from error
         return torch.stack(parts).reshape(u.shape).to(u)
 
+    def atoms(self) -> tuple[Tensor, Tensor] | None:
+        """The points and masses of a discrete law on the line, and `None` for any other."""
+        law = self._for(torch.empty(0, dtype=torch.float64))
+        return integer_atoms(law) if self.dimension == 1 and _support(law).is_discrete else None
+
+    def _counterpart(self) -> Any:
+        """SciPy's version of the law, unless autograd must follow the parameters."""
+        return None if _is_fitted(self.distribution) else scipy_counterpart(self.distribution)
+
     def cdf(self, x: Tensor) -> Tensor:
-        law = self._for(x := floats(x))
+        try:
+            return self._own_cdf(x := floats(x))
+        except NotImplementedError:
+            if (law := self._counterpart()) is None:
+                raise
+        return tensor(law.cdf(x.numpy(force=True)), x)
+
+    def _own_cdf(self, x: Tensor) -> Tensor:
+        law = self._for(x)
         support = _support(getattr(law, "component_distribution", law))
         low, high = getattr(support, "lower_bound", None), getattr(support, "upper_bound", None)
         p = law.cdf(x)
@@ -116,7 +134,9 @@ class TorchLaw(Law):
         try:
             return self._for(u := floats(u)).icdf(u)
         except NotImplementedError:
-            return super().quantile(u)
+            if (law := self._counterpart()) is None:
+                return super().quantile(u)
+        return tensor(law.ppf(u.numpy(force=True)), u)
 
     def log_density(self, x: Tensor) -> Tensor:
         law = self._for(x := floats(x))

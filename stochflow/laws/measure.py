@@ -12,7 +12,7 @@ from stochflow.laws.spaces import Box, Euclidean, Space, Torus
 from stochflow.numerics.averages import average, variance
 from stochflow.numerics.fusion import Symbol, fused_value
 from stochflow.numerics.inputs import as_tensor
-from stochflow.numerics.labelled import matched_columns, matched_rows
+from stochflow.numerics.labelled import column_names, matched_columns, matched_rows
 from stochflow.validation import of_type
 
 T = TypeVar("T")
@@ -25,12 +25,14 @@ class Measure:
     are normalised, and are equal by default.
     """
 
-    __slots__ = ("_memo", "equal_weights", "points", "space", "weights")
+    __slots__ = ("_memo", "equal_weights", "labels", "points", "space", "weights")
 
     points: Tensor
     weights: Tensor
     space: Space
     equal_weights: bool
+    labels: tuple[str, ...]
+    """The names of the coordinates, if the points were given as a labelled table."""
     _memo: dict[Hashable, Any]
 
     def __init__(self, points: Any, weights: Any = None, space: Space = Euclidean()) -> None:
@@ -38,6 +40,7 @@ class Measure:
         x = x.reshape(-1, 1) if x.ndim < 2 else x
         if not x.numel():
             raise InputError(f"a measure needs at least one point, got shape {list(x.shape)}")
+        self.labels = column_names(points)
         self.space = of_type("space", space, base=Space)
         if not space.contains(x).all():
             outside = x[~space.contains(x)][0].tolist()
@@ -56,7 +59,7 @@ class Measure:
     ) -> "Measure":
         """A measure made of exactly these tensors: no copy, check or normalisation."""
         new = object.__new__(Measure)
-        new.points, new.weights, new.space = points, weights, space
+        new.points, new.weights, new.space, new.labels = points, weights, space, ()
         new.equal_weights, new._memo = equal_weights, {}
         return new
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from stochflow.errors import InputError
 from stochflow.numerics.inputs import placed
+from stochflow.numerics.labelled import require_same_order
 from stochflow.validation import checked, positive
 
 
@@ -74,6 +75,9 @@ class Box(Space):
 
     low: Any = checked(_walls, -math.inf)
     high: Any = checked(_walls, math.inf)
+
+    def __attrs_pre_init__(self, *parameters: Any, **named: Any) -> None:
+        require_same_order(type(self).__name__, *parameters, *named.values())
 
     def __attrs_post_init__(self) -> None:
         sizes = {len(self.low), len(self.high)} - {1}

@@ -10,7 +10,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from stochflow.errors import InputError
 from stochflow.numerics.fusion import Symbol
-from stochflow.numerics.labelled import in_usual_order
+from stochflow.numerics.labelled import plain_array
 from stochflow.validation import finite
 
 Number = float | Tensor
@@ -26,7 +26,7 @@ def as_tensor(name: str, value: Any) -> Tensor:
         if np.ma.is_masked(value):
             raise InputError(f"{name} has masked entries; drop them, or fill them in")
         try:
-            numbers = np.asarray(in_usual_order(value))
+            numbers = plain_array(value)
         except (ValueError, RuntimeError) as error:
             raise InputError(f"{name} must be numbers in rows of equal length ({error})") from error
         if numbers.dtype.kind not in "biuf":

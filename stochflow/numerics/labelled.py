@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from stochflow.errors import InputError
 
 _USUAL = ("replica", "particle", "coordinate")
@@ -73,3 +75,32 @@ def matched_columns(name: str, table: Any, model: Any) -> Any:
     if _is_xarray(table) and _is_xarray(model) and model.dims[-1] in table.dims:
         table = table.transpose(..., model.dims[-1])
     return _reordered(name, table, -1, _labels(model, -1))
+
+
+def column_names(table: Any) -> tuple[str, ...]:
+    """The names of a table's coordinates, if it has distinct ones."""
+    if not (_is_pandas(table) or _is_xarray(table)) or table.ndim < 2:
+        return ()
+    labels = _labels(in_usual_order(table), -1)
+    return tuple(map(str, labels)) if labels is not None and labels.is_unique else ()
+
+
+def require_same_order(owner: str, *vectors: Any) -> None:
+    """Refuse parameters, one entry per coordinate, whose labels come in different orders."""
+    given = [x for x in vectors if (_is_pandas(x) or _is_xarray(x)) and x.ndim == 1]
+    for vector in given[1:]:
+        name = f"the parameters of {owner}"
+        if _reordered(name, vector, 0, wanted := _labels(given[0], 0)) is not vector:
+            raise InputError(
+                f"{name} have the labels {list(wanted)!s:.80} and {list(_labels(vector, 0))!s:.80}"
+                "; put them in one order, as in second.loc[first.index]"
+            )
+
+
+def plain_array(value: Any) -> np.ndarray:
+    """`value` without its labels. pandas gives objects for nullable or mixed columns of numbers."""
+    if _is_pandas(value):
+        types = list(value.dtypes) if value.ndim > 1 else [value.dtype]
+        if all(dtype.kind in "biuf" for dtype in types):
+            return value.astype(float).to_numpy()
+    return np.asarray(in_usual_order(value))

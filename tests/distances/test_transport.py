@@ -68,6 +68,14 @@ def test_a_law_without_the_moment_is_refused():
         wasserstein([0.0], stats.cauchy(), 1)
 
 
+@pytest.mark.parametrize("scale", [1e-17, 1.0, 1e17])
+def test_a_normal_law_has_its_twentieth_moment(scale):
+    distance = wasserstein([0.0], stats.norm(0, scale), 20) / scale
+    assert distance == pytest.approx(math.prod(range(1, 20, 2)) ** (1 / 20), rel=1e-3)
+    with pytest.raises(sf.InputError, match="too heavy"):
+        wasserstein([0.0], stats.t(20, 0, scale), 20)
+
+
 def test_nothing_cancels_far_from_the_origin():
     x = np.array([[0, 0], [1, 0], [1e9, 0]])
     assert wasserstein(x, (x + np.array([0, 0.1]))[[1, 0, 2]]) == pytest.approx(0.1)

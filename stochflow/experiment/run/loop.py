@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from stochflow.experiment.run.checkpoints import Checkpoint
 
 _SLICE_SECONDS = 0.05
+_FAR = 30  # times the size of the start: from there on, an exponential may have overflowed
 
 
 def progress_bar(total: int, unit: str, progress: bool | None, initial: int = 0) -> tqdm:
@@ -61,9 +62,10 @@ class Run:
         mu = self.seeded("initial")(0, self._initial, self._noise(like))
         mu = self.seeded("lift")(0, e.dynamics.lift, mu, self._noise(mu.points))
         probe = self.seeded("preflight")
-        probe(0, preflight.check_dynamics, e.dynamics, mu)
+        probe(0, preflight.check_dynamics, e.dynamics, mu, e.time(int(e.steps > 1)))
         self.noise = self._noise(mu.points, probe(0, e.dynamics.brownian_motions, 0.0, mu))
         self.position = 0, self.seeded("start")(0, e.integrator.start, e.dynamics, mu, self.noise)
+        self._initial_size = mu.points.detach().abs().max().item()
         self.stepper = Stepper(e, self.position[1], self.noise)
         self.advance = self.stepper.advance
         self.guard = Guard(e.dynamics, e.integrator, e.dt, e.steps, e.check_step, self.position[1])
@@ -190,19 +192,26 @@ class Run:
             except Exception:
                 return
             if not all_finite(state.measure.points):
+                remedy = _remedy(before, state.measure.points, self._initial_size)
                 raise RunError(
                     f"particles became infinite or NaN at step {step} (t = "
-                    f"{self.experiment.time(step):g}); {_remedy(before, state.measure.points)}"
+                    f"{self.experiment.time(step):g}); {remedy}"
                 )
             self.position = step, state
 
 
-def _remedy(before: torch.Tensor, after: torch.Tensor) -> str:
+def _remedy(before: torch.Tensor, after: torch.Tensor, initial_size: float) -> str:
     """A NaN at points of ordinary size is no overflow: a coefficient has no value there."""
     if after.isinf().any() or before.abs().max() > torch.finfo(before.dtype).max ** 0.1:
         return "lower dt or use integrators.Tamed()"
     lost = before[after.isnan().any(-1)]
     point = lost[lost.amin(-1).argmin()].tolist()
+    if max(map(abs, point)) > _FAR * (1 + initial_size):
+        return (
+            f"the drift or diffusion overflows or has no value at {point!s:.80}, far from the "
+            "start. If no particle should get there, lower dt or use integrators.Tamed(); "
+            "otherwise keep the argument of a root, logarithm or exponential in range"
+        )
     return (
         f"the drift or diffusion has no value at or near the point {point!s:.80}. Keep the "
         "argument of a root or logarithm in range, as in x.clamp(min=0).sqrt(), or confine the "

@@ -20,11 +20,12 @@ WORKING_COPIES = 16
 
 
 @torch.no_grad()
-def check_dynamics(dynamics: Dynamics, mu: Measure) -> None:
+def check_dynamics(dynamics: Dynamics, mu: Measure, dt: float = 0.0) -> None:
     """Check shapes, finiteness, and that replicas keep apart."""
     mu = mu.with_points(x := mu.points.detach().clone())
     with _explained(x.dtype):
-        dynamics.validate(mu)
+        for t in (0.0, dt):  # a coefficient may vanish at the start
+            dynamics.validate(t, mu)
         drift, sigma = dynamics.drift(0.0, mu), _checked_diffusion(dynamics, mu)
     if not isinstance(drift, Tensor) or drift.shape != x.shape or drift.dtype != x.dtype:
         found = (

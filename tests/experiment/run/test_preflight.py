@@ -29,6 +29,8 @@ def test_a_complex_coefficient_is_refused(dynamics):
     "dynamics",
     [
         SDE(lambda t, x: -x[0], 1.0),
+        SDE(lambda t, x: -x[:1], 1.0),
+        SDE(lambda t, x: -t * x[0], 1.0),
         SDE(lambda t, x: -x.norm(), 1.0),
         SDE(0.0, lambda t, x: 1 + x[0] ** 2),
         SDE(0.0, lambda t, x: torch.diag(x[0]), "matrix"),
@@ -42,6 +44,17 @@ def test_a_coefficient_that_lost_the_particles_axis_is_refused(dynamics):
 
 def test_a_coefficient_that_all_particles_share_is_accepted():
     close(final(McKeanVlasov(lambda t, x, mu: -mu.mean(), 0.0), [1, 3]).mean(), [2 * 0.99**20])
+    close(final(SDE(lambda t, x: -x.mean(-2, keepdim=True), 0.0), [1, 3]).mean(), [2 * 0.99**20])
+
+
+def test_a_list_of_coordinates_is_told_to_stack_them():
+    with pytest.raises(sf.InputError, match="torch.stack"):
+        final(SDE(lambda t, x: [x[..., 1], -x[..., 0]], 1.0), dimension=2)
+
+
+def test_an_unstable_step_that_overflows_inside_the_drift_is_told_to_lower_dt():
+    with pytest.raises(sf.RunError, match="overflows.*lower dt"):
+        final(SDE(lambda t, x: x.sinh() / x.cosh() - 300 * x, 0.0), 1.0, check_step=False)
 
 
 def test_a_matrix_for_each_replica_gets_its_shape():
