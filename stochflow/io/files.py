@@ -111,10 +111,12 @@ def _as_netcdf(data: "xr.Dataset") -> memoryview:
 
 def _checksum(data: "xr.Dataset", text: str) -> str:
     """Covers the header and every number, which HDF5 does not."""
-    total = zlib.crc32(text.encode())
+    total = zlib.crc32(text.encode(errors="surrogatepass"))  # damage may leave no valid text
     for name in sorted(map(str, data.variables)):
         if (values := data[name].values).dtype.kind in "fiub":
-            total = zlib.crc32(values.ravel().data, zlib.crc32(name.encode(), total))
+            total = zlib.crc32(
+                values.ravel().data, zlib.crc32(name.encode(errors="surrogatepass"), total)
+            )
     return f"crc32:{total:08x}"
 
 

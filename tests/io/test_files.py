@@ -49,3 +49,10 @@ def test_a_changed_label_is_noticed(edit, tmp_path):
         edit(file)
     with pytest.raises(InputError, match="damaged"):
         read_dataset(path, **KIND)
+
+
+def test_a_header_that_is_no_longer_text_is_noticed(tmp_path):
+    write_dataset(path := tmp_path / "a.nc", DATA, {"status": "finished"}, **KIND)
+    path.write_bytes(path.read_bytes().replace(b"finished", b"fin\xe9shed"))
+    with pytest.raises(InputError, match="damaged"):
+        read_dataset(path, **KIND)
