@@ -8,7 +8,7 @@ from torch import distributions
 
 from stochflow.errors import InputError
 from stochflow.laws.base import Law
-from stochflow.laws.counterparts import MAX_ATOMS, kernel_mixture
+from stochflow.laws.counterparts import MAX_ATOMS, GeneralizedPareto, kernel_mixture
 from stochflow.laws.families import Atoms, Normal, Repeated
 from stochflow.laws.foreign import SciPyLaw, TorchLaw
 from stochflow.laws.measure import Measure, same_dimension
@@ -66,11 +66,8 @@ def _from_torch(given: distributions.Distribution, name: str) -> Law:
         raise InputError(f"{name} has samples of shape {list(shape)}; a point must be a vector")
     if type(given) is distributions.Normal:
         return Normal(given.loc, given.scale)
-    if type(given) is distributions.GeneralizedPareto:  # torch's density fails in float64
-        from scipy.stats import genpareto
-
-        parameters = given.concentration, given.loc, given.scale
-        return SciPyLaw(genpareto(*(x.double().numpy(force=True) for x in parameters)))
+    if type(given) is distributions.GeneralizedPareto:
+        given = GeneralizedPareto(given.loc, given.scale, given.concentration)
     return TorchLaw(given)
 
 

@@ -1,4 +1,4 @@
-"""What one library's distribution lacks, taken from its counterpart in the other."""
+"""Counterparts of torch and SciPy distributions, for the methods that the originals lack."""
 
 from typing import Any
 
@@ -11,6 +11,18 @@ from stochflow.errors import InputError
 
 MAX_ATOMS = 10**7
 _NEGLIGIBLE = 1e-18  # the mass of an atom that is left out
+
+
+class GeneralizedPareto(distributions.GeneralizedPareto):
+    """torch's law, whose own density and distribution function fail in float64."""
+
+    def log_survival_function(self, value: Tensor) -> Tensor:
+        z, exponential = (value - self.loc) / self.scale, self.concentration == 0
+        shape = self.concentration.masked_fill(exponential, 1)
+        return -torch.where(exponential, z, torch.log1p(shape * z) / shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return (1 + self.concentration) * self.log_survival_function(value) - self.scale.log()
 
 
 def scipy_counterpart(law: Distribution) -> Any:

@@ -4,9 +4,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import stochflow as sf
-from tests.support import Reweighting, close, experiment, harmonic
+from tests.support import Reweighting, close, experiment, harmonic, langevin
 
 STORED = Path(__file__).with_name("stored")
 
@@ -25,6 +26,21 @@ def uneven(dt, particles):
 
 def tilted(steps):
     return build(1, steps).replace(integrator=Reweighting())
+
+
+class Sinkhorn(sf.Functional):
+    def value(self, mu):
+        return sf.distances.sinkhorn(mu, [[0.0, 1.0], [2.0, 0.0], [1.0, 3.0]], 0.5)
+
+
+def revised(steps, scale=1.0):
+    """Uses what has changed since 0.2.0: Sinkhorn's gradient, KL of a slanted cloud, this law."""
+    pareto = torch.distributions.GeneralizedPareto(0.0, 1.0, 0.125)
+    slanted = (
+        sf.as_law(pareto).sample(80).reshape(40, 2) @ torch.tensor([[1, 1], [0, 0.1]]).double()
+    )
+    metrics = {"KL": sf.metrics.KL(sf.laws.Normal(0, scale))}
+    return experiment(langevin(Sinkhorn()), slanted, steps=steps, metrics=metrics)
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -53,3 +69,12 @@ def test_a_sweep_of_version_1_opens_whole():
 def test_a_checkpoint_of_version_1_is_extended(tmp_path):
     path = shutil.copy(STORED / "checkpoint-1.nc", tmp_path)
     close(build(1, 8).run(checkpoint=path)["mean"].values, build(1, 8).run()["mean"].values)
+
+
+def test_a_checkpoint_of_version_1_is_extended_although_its_estimates_were_revised(tmp_path):
+    path = shutil.copy(STORED / "revised-checkpoint-1.nc", tmp_path)
+    with pytest.raises(sf.InputError, match="the metric 'KL'"):
+        revised(4, scale=2.0).run(checkpoint=path)
+    resumed, fresh = revised(4).run(checkpoint=path), revised(4).run()
+    close(resumed.final.points, fresh.final.points, atol=1e-6)
+    close(resumed["KL"].values[3:], fresh["KL"].values[3:], 1e-4)

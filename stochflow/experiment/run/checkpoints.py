@@ -31,6 +31,10 @@ if TYPE_CHECKING:
 # These may change between the parts of one run. Metrics are compared by their values.
 _FREE = ("steps", "seed", "device", "check_step", "stop", "metrics")
 
+_REVISION = 2  # of the built-in estimates. Files from before 0.3.0 name none, and are of the first.
+_REVISED_METRICS = ("KL", "Entropy", "FreeEnergy", "Particles")
+_SLACK_BETWEEN_REVISIONS = 1e-5  # Iterations stop elsewhere: Sinkhorn's gradient moves by 1e-7.
+
 
 class Checkpoint(Terminable):
     """The file behind `run(checkpoint=...)`."""
@@ -66,7 +70,12 @@ class Checkpoint(Terminable):
         if not self.header:
             return
         self._refuse(first_difference(resume["identity"], self.identity))
-        self._refuse(first_mismatch(resume["probes"], self.probes, e.dtype))
+        slack, revised = torch.finfo(e.dtype).eps ** 0.5, []
+        if resume.get("revision", 1) < _REVISION:
+            slack, revised = max(slack, _SLACK_BETWEEN_REVISIONS), self._revised_metrics(run)
+        skipped = tuple(f"the metric {name!r} at" for name in revised)
+        probes = {key: old for key, old in resume["probes"].items() if not key.startswith(skipped)}
+        self._refuse(first_mismatch(probes, self.probes, slack))
         step, mu = self.header["step"], run.position[1].measure
         if step > e.steps:
             self._refuse(f"it has reached step {step}, past steps={e.steps}")
@@ -87,7 +96,7 @@ class Checkpoint(Terminable):
         if "draws" in resume:
             run.chains.draws = dict(zip(resume["draws"], restored("chains"), strict=True))
         self._refuse(
-            first_mismatch(resume["latest"], drift_sketches(run, state, "last", [step]), e.dtype)
+            first_mismatch(resume["latest"], drift_sketches(run, state, "last", [step]), slack)
         )
         run.position = step, state
         run.guard.strikes, run.guard.due = resume["guard"]
@@ -96,18 +105,28 @@ class Checkpoint(Terminable):
         keep = (steps % run.every == 0) | (steps == e.steps)
         values = {n: np.moveaxis(self.stored[n][1], len(mu.batch), 0)[keep] for n in e.metrics}
         if len(steps) and steps[-1] == step:
-            self._require_same_metrics(run, state, step)
+            self._require_same_metrics(run, [n for n in e.metrics if n not in revised], slack)
         run.records.restore(steps[keep], np.array([e.time(int(k)) for k in steps[keep]]), values)
         self._written, self.stored = (step, len(steps)), {}
         discard_drafts(self.path)
 
-    def _require_same_metrics(self, run: "Run", state: State, step: int) -> None:
-        for name, metric in run.experiment.metrics.items():
+    def _revised_metrics(self, run: "Run") -> list[str]:
+        """The metrics whose values may differ from the file's, though their parameters do not."""
+        stored = self.header["parameters"]["metrics"]
+        return [
+            name
+            for name, now in run.parameters["metrics"].items()
+            if now["type"] in _REVISED_METRICS and not first_difference(stored[name], now)
+        ]
+
+    def _require_same_metrics(self, run: "Run", names: list[str], slack: float) -> None:
+        step, state = run.position
+        for name in names:
             if f"the metric {name!r} at the initial points" in self.probes:
                 old = torch.tensor(self.stored[name][1]).select(len(state.measure.batch), -1)
-                new = evaluate(name, metric, run.snapshot(step, state))
-                key, dtype = f"the metric {name!r}", run.experiment.dtype
-                self._refuse(first_mismatch({key: sketch(old)}, {key: sketch(new)}, dtype))
+                new = evaluate(name, run.experiment.metrics[name], run.snapshot(step, state))
+                key = f"the metric {name!r}"
+                self._refuse(first_mismatch({key: sketch(old)}, {key: sketch(new)}, slack))
 
     def _refuse(self, reason: str | None) -> None:
         if reason:
@@ -140,6 +159,7 @@ class Checkpoint(Terminable):
                 "shapes": {name: list(x.shape) for name, x in tensors.items()},
                 "guard": [run.guard.strikes, run.guard.due],
                 "equal_weights": mu.equal_weights,
+                "revision": _REVISION,
             } | ({"draws": list(draws)} if draws else {})
             variables = {
                 f"state__{name}": ((f"state__{name}__index",), a) for name, a in arrays.items()

@@ -71,10 +71,9 @@ def probe_sketches(run: "Run", start: State, steps: np.ndarray) -> dict[str, lis
 
 
 def first_mismatch(
-    old: dict[str, list[float]], new: dict[str, list[float]], dtype: torch.dtype
+    old: dict[str, list[float]], new: dict[str, list[float]], slack: float
 ) -> str | None:
-    """The first sketch that has changed by more than rounding, in words."""
-    slack = torch.finfo(dtype).eps ** 0.5
+    """The first sketch that has changed by more than `slack` times its norm, in words."""
     for name in old:
         if name in new and not np.allclose(
             old[name], new[name], rtol=0, atol=slack * old[name][-1]
