@@ -28,14 +28,17 @@ class Chains:
     The spacing doubles as the run goes on, so it does not depend on where the run will end.
     """
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    def __init__(self, count: int, weights: Tensor) -> None:
+        self.count, self._weights = count, weights
         self.draws: dict[int, Tensor] = {}
 
     def add(self, record: int, mu: Measure) -> None:
         """Keep the positions at this record, if it is their turn."""
         spacing = 1 << (record // _MOST_DRAWS).bit_length()
-        if record % spacing == 0 and 1 < self.count <= mu.size and mu.equal_weights:
+        if record % spacing or not 1 < self.count <= mu.size:
+            return
+        # Weights that change can move mass between wells that no particle leaves.
+        if mu.equal_weights or torch.equal(mu.weights, self._weights):
             self.draws = {k: x for k, x in self.draws.items() if k % spacing == 0}
             self.draws[record] = sampled(mu.points.detach(), self.count)
 

@@ -77,7 +77,8 @@ class Run:
         require_memory("this run", 2 * self.records.bytes, "raise record_every")
         self.records.allocate()
         independent = bool(e.metrics) and not e.dynamics.interacts
-        self.chains = Chains(independent * chain_count(e.particles, e.replicas or 1, e.dimension))
+        followed = independent * chain_count(e.particles, e.replicas or 1, e.dimension)
+        self.chains = Chains(followed, mu.weights)
         self.parameters = describe(e)
 
     def seeded(self, stream: str) -> Seeded:

@@ -37,3 +37,9 @@ def test_replicas_in_different_wells_give_no_average(replicas):
 
 def test_chains_and_replicas_that_mix_are_averaged():
     assert run(harmonic(), replicas=8).run().average("mean").covers(0.0)
+
+
+def test_chains_with_fixed_weights_are_compared_too():
+    start = sf.Measure([3.0, -3.0] * 10, weights=range(1, 21))
+    with pytest.raises(sf.InputError, match="chains disagree"):
+        run(WELLS, initial=start).run().average("mean")
