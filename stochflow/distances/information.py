@@ -10,12 +10,14 @@ from torch import Tensor
 
 from stochflow.distances import line
 from stochflow.distances.neighbours import (
+    FEW_COORDINATES,
     RESOLUTION,
     is_sortable,
     line_entropies,
     mean_log_density,
     support,
 )
+from stochflow.distances.overlap import least_divergence
 from stochflow.distances.pairs import each_replica, followed, pair, per_replica
 from stochflow.errors import InputError
 from stochflow.jit import serial
@@ -192,6 +194,14 @@ def _by_neighbours(mu: Measure, nu: Measure | Law) -> float:
         cross = float(w @ _log_density(nu, x).numpy())
     own = mean_log_density(mu, mu)
     value = own.within(max(_BIAS, (own.value - cross) / 4), "KL", mu) - cross
+    if isinstance(nu, Measure) and (least := least_divergence(mu, nu)) > max(value, 0):
+        if mu.dimension > FEW_COORDINATES and least - value > max(_BIAS, least / 4):
+            raise InputError(
+                f"KL is over {least:.2g} and cannot be estimated, since many points lie where the "
+                f"target's {nu.size} points in {nu.dimension} dimensions do not reach; give the "
+                "target as a law with a density, or use MMD or the sliced Wasserstein distance"
+            )
+        return least
     sizes = [
         m.size if m.equal_weights else 1 / m.weights.square().sum().item()
         for m in (mu, nu)

@@ -17,7 +17,7 @@ from stochflow.numerics.elementary import any_log, log
 from stochflow.numerics.nearest import nearest
 
 _NEIGHBOURS = 4
-_FEW_COORDINATES = 3  # Up to here the bias is of the size of the noise, and is not looked for.
+FEW_COORDINATES = 3  # Up to here the bias is of the size of the noise, and is not looked for.
 _POINTS_PER_AXIS = 1.9  # With fewer, a uniform law's bias of 2 nats hides in the noise.
 _OTHER_DISTANCES = "compare laws by MMD, KSD or the sliced Wasserstein distance"
 _SLANT = 0.1  # The mutual information of the coordinates, in nats, from which they are rotated.
@@ -52,7 +52,7 @@ class LogDensity(NamedTuple):
 
 
 def _require_dense(size: float, d: int) -> None:
-    if d > _FEW_COORDINATES and size ** (1 / d) < _POINTS_PER_AXIS:
+    if d > FEW_COORDINATES and size ** (1 / d) < _POINTS_PER_AXIS:
         raise InputError(
             f"KL and the entropy cannot be estimated from {size:.0f} points in {d} dimensions, "
             f"where no point has near neighbours; use {_POINTS_PER_AXIS}^{d} points or more, or "
@@ -88,7 +88,7 @@ def mean_log_density(source: Measure, at: Measure) -> LogDensity:
     if not source.equal_weights:
         mass += w @ np.log(v[found].mean(1) * len(y))
     value = float(mass - ball - _mean_log_volume(squares, w, scale, floor))
-    if d <= _FEW_COORDINATES:
+    if d <= FEW_COORDINATES:
         return LogDensity(value)
     normal = 0.0 if period else max(_normal_bias(others, d, k), 0.0)
     if not (own and source.equal_weights):

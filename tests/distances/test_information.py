@@ -5,6 +5,7 @@ import pytest
 
 import stochflow as sf
 from stochflow.distances import entropy, kl
+from stochflow.distances.overlap import least_divergence
 from tests.support import cloud, experiment
 
 NORMAL, NORMAL_ENTROPY = sf.laws.Normal(), math.log(2 * math.pi * math.e) / 2
@@ -47,3 +48,25 @@ def test_a_negative_estimate_is_not_taken_for_zero():
 
     with pytest.raises(sf.InputError, match="-1.8, which no divergence is"):
         kl(cloud(0, 2000, 2), Unnormalised())
+
+
+@pytest.mark.parametrize("d", [5, 10])
+def test_a_cloud_wider_than_the_targets_sample_is_not_taken_for_converged(d):
+    with pytest.raises(sf.InputError, match="do not reach.*density"):
+        kl(cloud(0, 1000, d, 2.0), cloud(1, 1000, d))
+
+
+def test_in_few_dimensions_such_a_cloud_gets_over_two_fifths_of_its_divergence():
+    exact = 3 * (4 - 1 - math.log(4)) / 2
+    assert 0.4 * exact < kl(cloud(0, 1000, 3, 2.0), cloud(1, 1000, 3)) < exact
+
+
+def test_a_lattice_covers_the_law_that_it_samples():
+    axis = (np.arange(40) + 0.5) / 40
+    lattice = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
+    assert (
+        least_divergence(
+            sf.Measure(np.random.default_rng(0).random((1000, 2))), sf.Measure(lattice)
+        )
+        < 0
+    )
