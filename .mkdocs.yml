@@ -24,6 +24,7 @@ nav:
       - experiments.md
       - components.md
       - extending.md
+      - compiler.md
       - densities.md
       - studies.md
       - command.md

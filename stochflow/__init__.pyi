@@ -7,6 +7,7 @@ from . import kernels as kernels
 from . import laws as laws
 from . import metrics as metrics
 from . import schedules as schedules
+from . import sums as sums
 from . import testing as testing
 from . import transforms as transforms
 from .dynamics import Dynamics as Dynamics

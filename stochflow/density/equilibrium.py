@@ -6,8 +6,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from stochflow import compiler
 from stochflow.density.adequacy import TOLERANCE, cut_off, require_fine, require_wide
 from stochflow.density.grid import Grid
+from stochflow.density.krylov import arnoldi
 from stochflow.density.law import Density
 from stochflow.density.projection import LOST_MASS, project
 from stochflow.density.rates import normalised
@@ -16,13 +18,13 @@ from stochflow.dynamics import Dynamics, Underdamped
 from stochflow.dynamics.calculus import is_plain
 from stochflow.errors import InputError
 from stochflow.laws.convert import LawLike
-from stochflow.numerics.krylov import arnoldi
 
 Map = Callable[[np.ndarray], np.ndarray]
 
 _NEUTRAL, _NUDGE = 2e-5, 1e-5
 
 
+@compiler.cached
 def stationary(dynamics: Dynamics, grid: Grid, initial: LawLike | None = None) -> Density:
     """A stationary law that is stable. Where there are several, `initial` picks one near it.
 

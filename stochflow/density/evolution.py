@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from stochflow import compiler
 from stochflow.density.adequacy import require_fine, require_wide, stays_inside
 from stochflow.density.grid import Grid
 from stochflow.density.law import Density
+from stochflow.density.markov import propagate
 from stochflow.density.projection import project
 from stochflow.density.rates import Rates
 from stochflow.density.scheme import Scheme
@@ -16,12 +18,12 @@ from stochflow.dynamics import Dynamics
 from stochflow.errors import InputError
 from stochflow.laws.convert import LawLike
 from stochflow.numerics.inputs import as_tensor
-from stochflow.numerics.markov import propagate
 from stochflow.validation import positive
 
 _MAX_JUMPS, _LOOKS = 1e12, 32
 
 
+@compiler.cached
 def evolve(
     dynamics: Dynamics,
     grid: Grid,

@@ -11,10 +11,10 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from stochflow.density.grid import Grid
+from stochflow.density.markov import Generator
 from stochflow.errors import InputError
 from stochflow.jit import inline, serial
 from stochflow.numerics.elementary import decay, horner
-from stochflow.numerics.markov import Generator
 
 _BERNOULLI = (1.0, 1 / 12, -1 / 720, 1 / 30240, -1 / 1209600)
 

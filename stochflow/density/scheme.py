@@ -6,13 +6,13 @@ import math
 import numpy as np
 import torch
 
+from stochflow.density.dependence import Dependence, dependence
 from stochflow.density.grid import Grid
 from stochflow.density.rates import Rates
 from stochflow.dynamics import Dynamics, MeanFieldLangevin
 from stochflow.dynamics.calculus import has_potential, require_weighted
 from stochflow.errors import InputError
 from stochflow.laws import Measure
-from stochflow.numerics.fusion.dependence import Dependence, dependence
 from stochflow.numerics.noise import Noise
 from stochflow.schedules import Constant
 from stochflow.validation import of_type

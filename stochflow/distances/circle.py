@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from stochflow.distances import line
-from stochflow.numerics.transport import Quantiles, merged_cost, plain_cost
+from stochflow.distances.loops.transport import Quantiles, merged_cost, plain_cost
 
 
 def best_turn(

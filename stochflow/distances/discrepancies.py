@@ -1,15 +1,17 @@
 """Distances that a kernel defines."""
 
+import torch
 from torch import Tensor
 
 from stochflow.distances.pairs import pair
 from stochflow.errors import InputError
 from stochflow.kernels import Kernel
-from stochflow.kernels.base import signed_difference
 from stochflow.kernels.stein import Stein
-from stochflow.laws import Measure, as_law
+from stochflow.laws import Law, Measure, Space, as_law
 from stochflow.laws.adoption import adopt, require_positive_density
 from stochflow.laws.convert import LawLike, as_measure
+from stochflow.laws.measure import joint_batch
+from stochflow.numerics.memo import per_run
 from stochflow.validation import of_type
 
 
@@ -25,8 +27,13 @@ def mmd2(mu: LawLike, nu: LawLike, kernel: Kernel, *, unbiased: bool = False) ->
     if unbiased:
         across = mu.expand((both := kernel.convolve(nu, mu.points)).shape[:-1]).integrate(both)
         return _without_diagonal(kernel, mu) + _without_diagonal(kernel, nu) - 2 * across
-    signed = signed_difference(mu, nu)
-    total = signed.integrate(kernel.witness(mu, nu, signed.points))
+    mu = mu.expand(joint_batch(mu.batch, nu.batch))
+    both = nu.expand(mu.batch)
+    points, weights = (
+        torch.cat([mu.points, both.points], -2),
+        torch.cat([mu.weights, -both.weights], -1),
+    )
+    total = (weights * kernel.witness(mu, nu, points)).sum(-1)
     # Rounding can take a zero below zero. The slope is left alone.
     return total - total.detach().clamp(max=0) if kernel.definite else total
 
@@ -43,16 +50,14 @@ def stein_kernel(target: LawLike, kernel: Kernel, mu: Measure) -> Kernel:
     """The Stein kernel of `target`, for the points of μ."""
     if mu.space.bounded:
         raise InputError("Stein's identity fails at walls; in a box, use MMD or KL")
-    law = adopt(as_law(target, "target"), mu.space, mu.dimension)
-    known = vars(law).get("_stein")
-    if known is None or known[0] is not kernel or known[1] != mu.space:
-        require_positive_density(law, mu.space, "the target of a Stein discrepancy")
-        known = vars(law)["_stein"] = (
-            kernel,
-            mu.space,
-            Stein(kernel.on(mu.space, mu.dimension), law),
-        )
-    return known[2]
+    return _stein_kernel(as_law(target, "target"), kernel, mu.space, mu.dimension)
+
+
+@per_run
+def _stein_kernel(target: Law, kernel: Kernel, space: Space, dimension: int) -> Kernel:
+    law = adopt(target, space, dimension)
+    require_positive_density(law, space, "the target of a Stein discrepancy")
+    return Stein(kernel.on(space, dimension), law)
 
 
 def ksd2(mu: LawLike, target: LawLike, kernel: Kernel) -> Tensor:

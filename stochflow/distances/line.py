@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stochflow.distances.loops.sorting import sort_rows
+from stochflow.distances.loops.transport import Quantiles
 from stochflow.errors import InputError
 from stochflow.laws import Law, Measure
 from stochflow.numerics.compiled import array, own_array
-from stochflow.numerics.sorting import sort_rows
-from stochflow.numerics.transport import Quantiles
+from stochflow.numerics.memo import per_run
 
 Table = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -67,26 +68,31 @@ def table(nu: Measure | Law) -> Table:
     """The levels and starts of the quantile function's pieces, in rows, and their slopes."""
     if isinstance(nu, Measure):
         return nu.remember("table", lambda: staircases(*rows(nu)))
-    if "_quantiles" in vars(nu):
-        return vars(nu)["_quantiles"]
-    with torch.enable_grad():
-        pieces = quantiles(nu)
-    levels, starts, (slopes,) = (array(part, 1, -1) for part in pieces[:3])  # type: ignore[arg-type]
-    if not (pieces.starts.requires_grad or _is_fitted(nu)):
-        vars(nu)["_quantiles"] = levels, starts, slopes
+    if torch.is_grad_enabled() and is_fitted(nu) and not _has_explicit_quantiles(nu):
+        raise InputError(f"gradients cannot pass through the quantiles of {nu!r}; use a sample")
+    return _law_table(nu)
+
+
+@per_run
+def _law_table(nu: Law) -> Table:
+    levels, starts, (slopes,) = (array(part, 1, -1) for part in quantiles(nu)[:3])  # type: ignore[arg-type]
     return levels, starts, slopes
 
 
-def _is_fitted(nu: Law) -> bool:
-    """Whether an optimiser may move the law. Bisection finds quantiles that have no gradient."""
-    followed = torch.is_grad_enabled()
-    with torch.enable_grad(), contextlib.suppress(NotImplementedError):
+@per_run
+def is_fitted(nu: Law) -> bool:
+    """Whether autograd is following a parameter of the law."""
+    with contextlib.suppress(NotImplementedError):
         if nu.cdf(torch.ones(1, 1, dtype=torch.float64)).requires_grad:
-            if followed:
-                raise InputError(
-                    f"gradients cannot pass through the quantiles of {nu!r}; use a sample"
-                )
             return True
+    return _has_explicit_quantiles(nu)
+
+
+def _has_explicit_quantiles(nu: Law) -> bool:
+    """Bisection finds quantiles that have no gradient."""
+    with contextlib.suppress(NotImplementedError):
+        half = torch.full((1, 1), 0.5, dtype=torch.float64)
+        return type(nu).quantile is not Law.quantile and nu.quantile(half).requires_grad
     return False
 
 

@@ -9,12 +9,12 @@ from scipy import special
 from scipy.special import digamma
 
 from stochflow.distances import line
+from stochflow.distances.loops.nearest import nearest
 from stochflow.errors import InputError
 from stochflow.jit import reduction
 from stochflow.laws import Measure
 from stochflow.numerics.compiled import array
 from stochflow.numerics.elementary import any_log, log
-from stochflow.numerics.nearest import nearest
 
 _NEIGHBOURS = 4
 FEW_COORDINATES = 3  # Up to here the bias is of the size of the noise, and is not looked for.

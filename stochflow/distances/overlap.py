@@ -8,9 +8,9 @@ any statistic, and the distance to ν's points is one that tells the two apart.
 import numpy as np
 from scipy.special import xlogy
 
+from stochflow.distances.loops.nearest import nearest
 from stochflow.distances.neighbours import support
 from stochflow.laws import Measure
-from stochflow.numerics.nearest import nearest
 
 _NEIGHBOURS, _PROBES = 16, 1000
 _MARGIN = 1.3  # The balls about a lattice's own points and about others differ less in volume.

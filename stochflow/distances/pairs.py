@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stochflow.distances.line import is_fitted
 from stochflow.laws import Atoms, Euclidean, Law, Measure, as_law
 from stochflow.laws.adoption import adopt
 from stochflow.laws.convert import LawLike, as_measure, listed
@@ -43,12 +44,12 @@ def _in_order_of(mu: Measure, nu: Atoms) -> Atoms:
 
 
 def followed(nu: Measure | Law) -> bool:
-    """Whether autograd may need to follow ν. A law gets its table only if it need not."""
+    """Whether autograd is following ν."""
     if not torch.is_grad_enabled():
         return False
     if isinstance(nu, Measure):
         return nu.points.requires_grad or nu.weights.requires_grad
-    return "_quantiles" not in vars(nu)
+    return is_fitted(nu)
 
 
 def per_replica(values: np.ndarray, mu: Measure) -> Tensor:

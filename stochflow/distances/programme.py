@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stochflow.distances.loops.transport import LIGHT
 from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.numerics.autodiff import safe_sqrt
 from stochflow.numerics.compiled import array
 from stochflow.numerics.memory import require_memory
-from stochflow.numerics.transport import LIGHT
 
 MAX_PAIRS = 2 * 10**8
 _OPTIMAL, _ITERATIONS = 1, 10**10  # POT's result code, and its patience

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from stochflow.distances.entropic_derivatives import optimal_value
+from stochflow.distances.loops.sinkhorn import RANGE, SINGLE_RANGE, Plan
 from stochflow.distances.pairs import each_replica, followed, pair
 from stochflow.distances.programme import ground_cost, require_few_pairs
 from stochflow.distances.transport import order
@@ -15,7 +16,6 @@ from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.numerics.compiled import array
-from stochflow.numerics.sinkhorn import RANGE, SINGLE_RANGE, Plan
 from stochflow.validation import positive
 
 _ROUNDS, _SWEEPS, _TOLERANCE = 2000, 20, 1e-6

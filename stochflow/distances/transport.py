@@ -10,14 +10,14 @@ from torch import Tensor
 
 from stochflow.distances import line
 from stochflow.distances.circle import best_turn, followed_cost
+from stochflow.distances.loops.transport import LIGHT, plain_cost, row_costs
 from stochflow.distances.pairs import each_replica, followed, pair, per_replica
 from stochflow.distances.programme import programme_cost
 from stochflow.errors import InputError
 from stochflow.laws import Law, Measure, Normal
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.numerics.autodiff import safe_sqrt
-from stochflow.numerics.compiled import room
-from stochflow.numerics.transport import LIGHT, plain_cost, row_costs
+from stochflow.numerics.memo import during_call, per_run
 from stochflow.validation import finite, whole
 
 _RANGE = 1e100  # A cost within this factor of 1 has derivatives that float64 can hold.
@@ -31,6 +31,7 @@ def order(name: str, p: float) -> float:
     return float(p)
 
 
+@during_call
 def wasserstein(mu: LawLike, nu: LawLike, p: float = 2) -> Tensor:
     """W_p, the root and not the cost, for each replica.
 
@@ -96,7 +97,7 @@ def _on_line(mu: Measure, nu: Measure | Law, p: float) -> Tensor:
     pieces, period = line.table(nu), mu.space.period
     if not isinstance(nu, Measure):
         if not period:
-            _require_moment(nu, pieces, p)
+            _require_moment(nu, p)
     elif nu.batch and nu.batch != mu.batch:
         return each_replica(lambda a, b: _on_line(a, b, p), mu, nu)
     if not (period or followed(mu) or followed(nu)):
@@ -130,9 +131,7 @@ def _projected(mu: Measure, direction: Tensor) -> Measure:
 
 
 def _in_order(mu: Measure, directions: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    x, shape = mu.points, (len(directions), mu.size)
-    out = room(x[:, 0].expand(shape)) if mu.size > 2**14 else None
-    projections = torch.mm(directions.to(x), x.T, out=out)
+    projections = directions.to(mu.points) @ mu.points.T
     return line.in_order(projections.numpy(force=True), line.row_weights(mu))
 
 
@@ -167,16 +166,14 @@ def _has_empty_atom(*measures: Measure) -> bool:
     return any(m.weights.min() < LIGHT for m in measures)
 
 
-def _require_moment(nu: Law, pieces: line.Table, p: float) -> None:
+@per_run
+def _require_moment(nu: Law, p: float) -> None:
     """The table stops near 1e-13, so what lies beyond must not matter."""
-    known = vars(nu).setdefault("_moments", set())
-    if p not in known:
-        (levels,), (starts,), _ = pieces
-        reach = abs(starts - starts[len(starts) // 2])
-        shares = np.diff(levels, prepend=0) * (reach / (reach.max() or 1)) ** p
-        # The root divides the relative error of the cost by p.
-        if shares[(levels < 1e-11) | (levels > 1 - 1e-11)].sum() > 5e-4 * max(p, 2) * shares.sum():
-            raise InputError(
-                f"the tails of {nu!r} are too heavy for W_{p:g}; lower p, or use KL or MMD"
-            )
-        known.add(p)
+    (levels,), (starts,), _ = line.table(nu)
+    reach = abs(starts - starts[len(starts) // 2])
+    shares = np.diff(levels, prepend=0) * (reach / (reach.max() or 1)) ** p
+    # The root divides the relative error of the cost by p.
+    if shares[(levels < 1e-11) | (levels > 1 - 1e-11)].sum() > 5e-4 * max(p, 2) * shares.sum():
+        raise InputError(
+            f"the tails of {nu!r} are too heavy for W_{p:g}; lower p, or use KL or MMD"
+        )

@@ -11,8 +11,6 @@ from stochflow.derived import Derived
 from stochflow.errors import InputError, unknown
 from stochflow.laws import Euclidean, Measure, Space
 from stochflow.numerics import autodiff
-from stochflow.numerics.compiled import room
-from stochflow.numerics.fusion import Clock
 from stochflow.numerics.inputs import Number, tensor_like
 from stochflow.numerics.noise import Noise
 
@@ -79,10 +77,8 @@ class Dynamics(Derived):
 
     def diffuse(self, x: Tensor, sigma: Number, dw: Tensor, scale: float = 1.0) -> Tensor:
         """x + scale · σ dW, for a value σ of `diffusion` and dW of shape `[..., N, m]`."""
-        if type(sigma) is Clock:
-            return x + dw * (sigma * scale)
         if not isinstance(sigma, Tensor):
-            return torch.add(x, dw, alpha=sigma * scale, out=room(x))
+            return torch.add(x, dw, alpha=sigma * scale)
         if self.noise != "matrix":
             return torch.addcmul(x, sigma.to(x), dw, value=scale)
         sigma = sigma.to(x)

@@ -11,8 +11,7 @@ from torch import Tensor
 from stochflow.dynamics.base import Dynamics
 from stochflow.errors import InputError
 from stochflow.laws import Measure
-from stochflow.numerics import autodiff
-from stochflow.numerics.fusion import Proof, Symbol, symbolic_gradient
+from stochflow.numerics import autodiff, memo
 from stochflow.numerics.inputs import tensor_like
 from stochflow.numerics.noise import Noise
 
@@ -43,10 +42,9 @@ def _picks(size: int, count: int) -> Tensor:
 
 def fewer(dynamics: Dynamics, mu: Measure) -> Measure:
     """Enough of the particles to show how the diffusion depends on the state."""
-    if mu.size >= 4 * _ENOUGH and mu.equal_weights and Proof(dynamics).holds:
+    if mu.size >= 4 * _ENOUGH and mu.equal_weights:
         few = mu.resized(sampled(mu.points, _ENOUGH))
-        with contextlib.suppress(Exception):  # a coefficient for each particle fixes N
-            full_diffusion(dynamics, 0.0, few)
+        if memo.on_sample(dynamics, lambda: full_diffusion(dynamics, 0.0, few)) is not None:
             return few
     return mu
 
@@ -131,16 +129,19 @@ def noise_induced_drift(dynamics: Dynamics, t: float, mu: Measure) -> Tensor:
 
 def _diagonal_slopes(f: autodiff.Function, x: Tensor) -> tuple[Tensor, Tensor]:
     """f(x) and each ∂f_j/∂x_j. One pass finds them if no f_j depends on another coordinate."""
-    if type(x) is Symbol:
-        return symbolic_gradient(f, x, diagonal=True)
     values, slopes = autodiff.value_and_gradient(f, x)
     marks = torch.arange(1, x.shape[-1] + 1).to(x).sqrt().expand(x.shape)
-    if x.shape[-1] > 1 and not agree(autodiff.gradient(f, x, marks), marks * slopes):
+    if x.shape[-1] > 1 and _differs(autodiff.gradient(f, x, marks), marks * slopes):
         units = enumerate(torch.eye(x.shape[-1]).to(x))
         slopes = torch.stack(
             [autodiff.gradient(f, x, e.expand(x.shape))[..., j] for j, e in units], -1
         )
     return values, slopes
+
+
+def _differs(a: Tensor, b: Tensor) -> bool:
+    """Whether any two entries differ by more than rounding. It compares no two particles."""
+    return bool(((a - b).abs() > 10 * torch.finfo(a.dtype).eps ** 0.5 * b.abs()).any())
 
 
 def require_local(dynamics: Dynamics, mu: Measure, method: str) -> None:

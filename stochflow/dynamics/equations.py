@@ -11,7 +11,6 @@ from stochflow.dynamics.base import NOISE_KINDS, Dynamics
 from stochflow.dynamics.calculus import agree, noise_induced_drift
 from stochflow.errors import InputError, unknown
 from stochflow.laws import Euclidean, Measure, Space
-from stochflow.numerics.fusion import Clock
 from stochflow.numerics.inputs import Number, as_tensor, placed, real, tensor_like
 from stochflow.validation import of_type
 
@@ -131,9 +130,7 @@ class SDE(Dynamics):
     def diffusion(self, t: float, mu: Measure) -> Number:
         sigma = self._evaluate(self.diffusion_function, t, mu)
         if isinstance(sigma, float | int):
-            return float(sigma)
-        if type(sigma) is Clock:
-            return sigma.map(float)  # type: ignore[return-value]
+            return sigma * 1.0
         sigma = real("the diffusion", sigma)
         return sigma.to(mu.points) if isinstance(sigma, Tensor) else tensor_like(sigma, mu.points)
 

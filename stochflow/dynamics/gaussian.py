@@ -6,6 +6,7 @@ from stochflow.errors import InputError
 from stochflow.functionals import Quadratic
 from stochflow.laws import Euclidean, Normal
 from stochflow.numerics.inputs import Number
+from stochflow.numerics.memo import per_run
 
 
 def ornstein_uhlenbeck(dynamics: Dynamics, t: float) -> tuple[Number, Normal]:
@@ -22,7 +23,9 @@ def ornstein_uhlenbeck(dynamics: Dynamics, t: float) -> tuple[Number, Normal]:
             "the stationary law is known exactly only for a Quadratic functional with noise and no "
             "prior; give the metric a target, such as density.stationary(dynamics, grid)"
         )
-    known = vars(model).get("_stationary")
-    if known is None or not isinstance(tau, float) or known[0] != tau:
-        known = vars(model)["_stationary"] = tau, Normal(0.0, (tau / functional.stiffness) ** 0.5)
-    return functional.stiffness, known[1]
+    return functional.stiffness, _gibbs_law(functional, tau)
+
+
+@per_run
+def _gibbs_law(functional: Quadratic, tau: Number) -> Normal:
+    return Normal(0.0, (tau / functional.stiffness) ** 0.5)

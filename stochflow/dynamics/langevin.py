@@ -11,15 +11,13 @@ from torch import Tensor
 from stochflow.dynamics.base import Dynamics
 from stochflow.errors import InputError
 from stochflow.functionals import Functional
-from stochflow.functionals.replay import replayed_gradient
 from stochflow.laws import Box, Euclidean, Law, Measure, Space, as_law
 from stochflow.laws.adoption import adopt, require_positive_density
 from stochflow.laws.convert import LawLike
 from stochflow.laws.spaces import PhaseSpace
 from stochflow.numerics.autodiff import root
-from stochflow.numerics.compiled import room
-from stochflow.numerics.fusion import Clock
 from stochflow.numerics.inputs import Number, parameter
+from stochflow.numerics.memo import per_run
 from stochflow.numerics.noise import Noise
 from stochflow.schedules.base import Constant, Schedule, ScheduleLike, as_schedule
 from stochflow.validation import of_type, positive
@@ -64,16 +62,16 @@ class MeanFieldLangevin(Dynamics):
 
     def _level(self, t: float) -> Number:
         schedule = self.sigma or self.temperature
-        if type(t) is Clock and type(schedule) is not Constant:
-            return t.map(self._level)
         try:
             level = schedule(t)  # type: ignore[misc]
         except OverflowError:
             level = math.inf
-        if type(level) is not float or not 0 <= level < math.inf:
+        if isinstance(level, Tensor) and not level.ndim and level >= 0 and level < math.inf:
+            return level
+        if not isinstance(level, float | int) or not 0 <= level < math.inf:
             name = f"{'sigma' if self.sigma else 'temperature'} at t = {t:g}"
             positive(name, level := parameter(name, level), or_zero=True)
-        return level
+        return level * 1.0
 
     @property
     def interacts(self) -> bool:  # type: ignore[override]
@@ -85,18 +83,12 @@ class MeanFieldLangevin(Dynamics):
 
     def prior_for(self, mu: Measure) -> Law | None:
         """The prior in the space and dimension of μ."""
-        if self.prior is None:
-            return None
-        known, key = vars(self).setdefault("_priors", {}), (mu.space, mu.dimension)
-        if key not in known:
-            require_positive_density(law := adopt(self.prior, *key), mu.space, "the prior")
-            known[key] = law
-        return known[key]
+        return None if self.prior is None else _prior(self.prior, mu.space, mu.dimension)
 
     def drift(self, t: float, mu: Measure) -> Tensor:
-        gradient, prior = replayed_gradient(self.functional, mu), self.prior_for(mu)
+        gradient, prior = self.functional.gradient(mu), self.prior_for(mu)
         if prior is None:
-            return torch.neg(gradient, out=room(gradient))
+            return -gradient
         return self.temperature_at(t) * prior.score(mu.points) - gradient
 
     def diffusion(self, t: float, mu: Measure) -> Number:
@@ -184,6 +176,12 @@ class Underdamped(Dynamics):
 
     def minibatch(self, noise: Noise) -> Self:
         return _replaced(self, "overdamped", self.overdamped.minibatch(noise))
+
+
+@per_run
+def _prior(given: Law, space: Space, dimension: int) -> Law:
+    require_positive_density(law := adopt(given, space, dimension), space, "the prior")
+    return law
 
 
 def _replaced(dynamics: D, name: str, part: object) -> D:

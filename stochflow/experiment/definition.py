@@ -18,7 +18,7 @@ from stochflow.errors import InputError, unknown
 from stochflow.experiment.coordinates import require_one_order
 from stochflow.experiment.results.result import Result
 from stochflow.experiment.run import checkpoints
-from stochflow.experiment.run.loop import Run
+from stochflow.experiment.run.loop import Run, running
 from stochflow.experiment.run.records import valid_metrics
 from stochflow.experiment.stopping import Rule, StoppingRule
 from stochflow.integrators import Integrator
@@ -27,7 +27,6 @@ from stochflow.laws import Atoms, Law, Measure, as_law
 from stochflow.laws.convert import LawLike, in_dimension
 from stochflow.metrics.base import MetricLike
 from stochflow.numerics.noise import MAX_STEPS, valid_seed
-from stochflow.numerics.seeding import borrowed_generators
 from stochflow.validation import function, of_type, positive, whole
 
 DTYPES = {"float64": torch.float64, "float32": torch.float32}
@@ -54,6 +53,7 @@ class Experiment:
         check_step: False lets dt stay at the stability limit, to study the discrete algorithm.
         brownian_dt: Runs with the same seed and `brownian_dt` share one Brownian path.
         stop: A rule that can end the run at a record. See `stochflow.stopping`.
+        compiled: False keeps to plain torch throughout, as for a debugger.
     """
 
     dynamics: Dynamics
@@ -72,6 +72,7 @@ class Experiment:
     check_step: bool
     brownian_dt: float
     stop: Rule | None
+    compiled: bool
     _given: dict[str, Any]  # the arguments whose meaning depends on the others
 
     def __init__(
@@ -93,6 +94,7 @@ class Experiment:
         check_step: bool = True,
         brownian_dt: float | None = None,
         stop: StoppingRule | Rule | None = None,
+        compiled: bool = True,
     ) -> None:
         of_type("dynamics", dynamics, base=Dynamics)
         law = as_law(initial, "initial")
@@ -138,6 +140,7 @@ class Experiment:
             of_type("check_step", check_step, base=bool),
             dt if brownian_dt is None else positive("brownian_dt", brownian_dt),
             None if stop is None else function("stop", stop),
+            of_type("compiled", compiled, base=bool),
             given,
         )
         if not math.isclose(self.substeps * self.brownian_dt, dt):
@@ -211,15 +214,16 @@ class Experiment:
             else checkpoints.Checkpoint(Path(checkpoint).expanduser(), every)
         )
         seed = self.seed if self.seed is not None or store is None else store.seed
-        with (
-            torch.inference_mode(False),
-            torch.set_grad_enabled(differentiable),
-            borrowed_generators(self.device),
-            store or contextlib.nullcontext(),
-        ):
-            return Run(self, secrets.randbits(48) if seed is None else seed, part).finish(
-                progress, store
-            )
+        with running(self, differentiable) as cache, store or contextlib.nullcontext():
+            run = Run(self, secrets.randbits(48) if seed is None else seed, part, cache)
+            return run.finish(progress, store)
+
+    def explain(self) -> str:
+        """The route of the step, of each kernel sum and of each metric, and why any is slow."""
+        with running(self, differentiable=False) as cache:
+            run = Run(self, self.seed or 0, None, cache)
+            run.stepper.advance(run.position[1], 0, 1)
+            return "\n".join(f"{subject}: {route}" for subject, route in run.routes().items())
 
     def __repr__(self) -> str:
         replicas = f"{self.replicas} replicas of " if self.replicas else ""

@@ -11,8 +11,8 @@ from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.laws.measure import aligned
 from stochflow.numerics import autodiff
-from stochflow.numerics.fusion import fused_gradient
 from stochflow.numerics.inputs import Number
+from stochflow.numerics.memo import once_per_run
 from stochflow.numerics.noise import Noise
 
 
@@ -30,19 +30,17 @@ class Functional(Derived):
 
     def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
         """δF/δμ at the points x, up to a constant: `[..., M, d]` → `[..., M]`."""
-        own = x is mu.points and bool(mu.weights.min() > 0)
-        atoms = _with_atoms(mu, _spare_point(mu) if own else x)
+        own = x is mu.points and bool((mu.weights > 0).all())
+        atoms = mu if own else _with_atoms(mu, x)
 
         def of_weights(w: Tensor) -> Tensor:
             return self._one_per_replica(Measure.unchecked(atoms.points, w, mu.space))
 
+        self._require_weighted(mu)
         value, slope = autodiff.value_and_gradient(of_weights, atoms.weights, constant=True)
-        self._require_weighted(mu, value)
-        if not slope.any():
-            self._require_weighted(mu, self.value(_with_atoms(mu, 2 * mu.points + 1)))
         if not self.interacts:  # fix the constant, so that it is the same for every measure
             slope = slope + (value - atoms.integrate(slope))[..., None]
-        return slope[..., : mu.size] if own else slope[..., mu.size :]
+        return slope if own else slope[..., mu.size :]
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         """∇ δF/δμ at the points of μ, or at x: `[..., M, d]`."""
@@ -50,32 +48,24 @@ class Functional(Derived):
             mu, at = aligned(mu, mu.points if x is None else x)
             return autodiff.gradient(lambda z: self.first_variation(mu, z), at)
         if x is None and mu.equal_weights:
-            return fused_gradient(
-                self,
-                lambda z: self.value(mu.resized(z)),
-                mu.points,
-                lambda z: self._by_autograd(mu.resized(z)),
-                summed=True,
-            )
-        own = x is None and bool(mu.weights.min() > _lightest(mu))
-        x = mu.points if x is None else x
-        atoms = _with_atoms(mu, _spare_point(mu) if own else x)
-        value, slope = autodiff.value_and_gradient(
-            lambda z: self._one_per_replica(atoms.with_points(z)), atoms.points
-        )
-        self._require_weighted(mu, value)
-        slope = slope / atoms.weights[..., None]
-        if not own and slope.abs().max() > 1e-6 / _lightest(mu):
-            self._require_weighted(mu, value + torch.inf)
-        return slope[..., : mu.size, :] if own else slope[..., mu.size :, :]
+            return self._slopes(mu, mu.size)
+        self._require_weighted(mu)
+        if x is None and (mu.weights > _lightest(mu)).all():
+            return self._slopes(mu, 1) / mu.weights[..., None]
+        atoms = _with_atoms(mu, mu.points if x is None else x)
+        slope = self._slopes(atoms, 1) / atoms.weights[..., None]
+        if (slope.abs() > 1e-6 / _lightest(mu)).any():
+            raise _ignores_weights(self)
+        return slope[..., mu.size :, :]
 
     def minibatch(self, noise: Noise) -> "Functional":
         """A cheaper functional for one step, whose gradient is this one's on average."""
         return self
 
-    def _by_autograd(self, mu: Measure) -> Tensor:
+    def _slopes(self, mu: Measure, factor: int) -> Tensor:
+        """The gradient of factor · F in the points."""
         return autodiff.gradient(
-            lambda z: self._one_per_replica(mu.with_points(z)) * mu.size, mu.points
+            lambda z: self._one_per_replica(mu.with_points(z)) * factor, mu.points
         )
 
     def _one_per_replica(self, mu: Measure) -> Tensor:
@@ -89,21 +79,18 @@ class Functional(Derived):
             )
         return value
 
-    def _require_weighted(self, mu: Measure, with_empty_atoms: Tensor) -> None:
-        """An empty atom must change nothing, or derivatives in the weights mean nothing."""
-        with torch.no_grad():
-            value, slack = self.value(mu), torch.finfo(mu.points.dtype).eps ** 0.5
-            gap = (with_empty_atoms - value).abs()
-            if not (gap > slack * value.abs()).any():
-                return
+    @once_per_run
+    @torch.no_grad()
+    def _require_weighted(self, mu: Measure) -> None:
+        """Empty atoms must change nothing, or derivatives in the weights mean nothing."""
+        spare = mu.space.confine(1.618 * mu.points + 0.618)
+        value, slack = self._one_per_replica(mu), torch.finfo(mu.points.dtype).eps ** 0.5
+        gap = (self.value(_with_atoms(mu, spare)) - value).abs()
+        if (gap > slack * value.abs()).any():
             # Near a zero of F, its size tells nothing about the rounding inside it.
             nearby = self.value(mu.moved(1.1 * mu.points + 0.1))
-        if (gap > slack * (value.abs() + nearby.abs())).any():
-            raise InputError(
-                f"{type(self).__name__}.value ignores the weights, so it has no first "
-                "variation and "
-                "suits only equally weighted particles; average with mu.integrate(...), not .mean()"
-            )
+            if (gap > slack * (value.abs() + nearby.abs())).any():
+                raise _ignores_weights(self)
 
     def __add__(self, other: "Functional") -> "Functional":
         from stochflow.functionals.algebra import Sum
@@ -138,9 +125,11 @@ def _lightest(mu: Measure) -> float:
     return torch.finfo(mu.points.dtype).tiny ** 0.45
 
 
-def _spare_point(mu: Measure) -> Tensor:
-    """Somewhere for one empty atom, when it only has to show that `value` uses the weights."""
-    return mu.space.confine(1.618 * mu.points[..., :1, :] + 0.618)
+def _ignores_weights(functional: Functional) -> InputError:
+    return InputError(
+        f"{type(functional).__name__}.value ignores the weights, so it has no first variation and "
+        "suits only equally weighted particles; average with mu.integrate(...), not .mean()"
+    )
 
 
 def _with_atoms(mu: Measure, x: Tensor) -> Measure:

@@ -5,23 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as nn
 
 from stochflow.errors import InputError, unknown
 from stochflow.functionals.base import Functional
-from stochflow.kernels.tiles import bounded, tile_size
 from stochflow.laws import Measure
 from stochflow.laws.measure import aligned
-from stochflow.numerics import activations, autodiff
-from stochflow.numerics.compiled import compilable, own_array, precision, tensor
-from stochflow.numerics.descent import MAX_NEURONS, single_pass
-from stochflow.numerics.formulas import recorder
+from stochflow.numerics import autodiff
 from stochflow.numerics.inputs import as_tensor, placed
 from stochflow.numerics.labelled import matched_rows
 from stochflow.numerics.noise import Noise
+from stochflow.sums.tiles import bounded, pieces, tile_size
 from stochflow.validation import whole
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -102,16 +98,11 @@ class TwoLayerNetwork(Functional):
             raise InputError(
                 f"inputs must have {self.inputs.shape[-1]} columns, got shape {list(z.shape)}"
             )
-        if f := self._compiled(mu, z):
-            return self._compiled_outputs(f, mu, self._examples(mu.points, z))
         return torch.cat(
             [self._outputs(mu, block) for block, _ in self._blocks(mu.points, z, z)], -2
         )
 
     def value(self, mu: Measure) -> Tensor:
-        if f := self._compiled(mu):
-            outputs = self._compiled_outputs(f, mu, self._examples(mu.points, self.inputs))
-            return self._risk(outputs, placed(self.targets, outputs))
         risk = bounded(
             lambda x, w, z, y: self._risk(self._outputs(Measure.unchecked(x, w, mu.space), z), y),
             mu.weights.numel() * self.inputs.shape[-2],
@@ -129,8 +120,6 @@ class TwoLayerNetwork(Functional):
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         if x is not None:
             return super().gradient(mu, x)
-        if f := self._compiled(mu):
-            return self._compiled_gradient(f, mu)
         # An example's error needs only its own column, so each block is used while it is in cache.
         a, w = self._layers(mu.points)
         weighted, in_a, in_w = a * mu.weights[..., None], a.new_zeros(()), a.new_zeros(())
@@ -157,7 +146,6 @@ class TwoLayerNetwork(Functional):
         )
         batch = object.__new__(type(self))
         batch.__attrs_init__(z, y, self.activation, self.loss, None)
-        vars(batch)["_recorder"] = recorder(self)
         return batch
 
     def _layers(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -176,7 +164,7 @@ class TwoLayerNetwork(Functional):
         z, y = (self.inputs, self.targets) if z is None or y is None else (z, y)
         rows = max(1, 2 * tile_size(x) // math.prod(x.shape[:-1]))
         z = nn.pad(placed(z, x), (0, 1), value=1.0)
-        return list(zip(z.split(rows, -2), placed(y, x).split(rows, -2), strict=True))
+        return list(zip(pieces(z, rows, -2), pieces(placed(y, x), rows, -2), strict=True))
 
     def _outputs(self, mu: Measure, z: Tensor) -> Tensor:
         a, w = self._layers(mu.points)
@@ -184,48 +172,6 @@ class TwoLayerNetwork(Functional):
 
     def _activate(self, z: Tensor) -> Tensor:
         return self.activation(z) if callable(self.activation) else ACTIVATIONS[self.activation](z)
-
-    def _compiled(self, mu: Measure, *others: Tensor) -> activations.Activation | None:
-        """The activation for compiled sums, if they may be used."""
-        # A function of the user's may hold parameters that autograd is following.
-        followed = torch.is_grad_enabled() and (callable(self.loss) or callable(self.activation))
-        if followed or not compilable(mu.points, mu.weights, self.inputs, self.targets, *others):
-            return None
-        if isinstance(self.activation, str) and self.activation in activations.COMPILED:
-            return self.activation
-        f = self.activation if callable(self.activation) else ACTIVATIONS[self.activation]
-        return activations.recorded(self, f, precision(mu.points))
-
-    def _examples(self, x: Tensor, z: Tensor) -> np.ndarray:
-        """Rows laid out as the neurons x are: room for the errors, the inputs, and a one."""
-        k, rows = self._layers(x)[0].shape[-1], own_array(z, x, -1, *z.shape[-2:])
-        table = np.ones((math.prod(x.shape[:-2]), rows.shape[1], self.dimension), rows.dtype)
-        table[..., k:-1] = rows
-        return table
-
-    def _compiled_outputs(
-        self, f: activations.Activation, mu: Measure, examples: np.ndarray
-    ) -> Tensor:
-        x, k = mu.points, self.targets.shape[-1]
-        neurons, w = own_array(x, x, -1, *x.shape[-2:]), own_array(mu.weights, x, -1, mu.size)
-        sums = activations.outputs(f, k, neurons, w, examples)
-        return tensor(sums.reshape(*mu.batch, -1, k), x)
-
-    def _compiled_gradient(self, f: activations.Activation, mu: Measure) -> Tensor:
-        x, k = mu.points, self.targets.shape[-1]
-        examples, neurons = self._examples(x, self.inputs), own_array(x, x, -1, *x.shape[-2:])
-        if k == 1 and self.loss in ("squared", "logistic") and mu.size <= MAX_NEURONS:
-            examples[..., 0] = own_array(self.targets, x, -1, examples.shape[1])
-            w, step = (
-                own_array(mu.weights, x, -1, mu.size),
-                activations.stage(neurons.dtype.type, f, True),
-            )
-            sums = single_pass(*step, neurons, w, examples, self.loss == "logistic")
-        else:
-            pull = self._pull(self._compiled_outputs(f, mu, examples), placed(self.targets, x))
-            examples[..., :k] = own_array(pull, x, len(examples), -1, k)
-            sums = activations.pulled_back(f, k, neurons, examples)
-        return tensor(sums.reshape(x.shape), x)
 
     def _risk(self, outputs: Tensor, y: Tensor) -> Tensor:
         loss = self.loss if callable(self.loss) else LOSSES[self.loss]

@@ -71,10 +71,7 @@ class KSD(Functional):
     kernel: Kernel = checked(of_type, InverseMultiquadric(), base=Kernel)
 
     def _energy(self, mu: Measure) -> Interaction:
-        known, key = vars(self).setdefault("_energies", {}), (mu.space, mu.dimension)
-        if key not in known:
-            known[key] = Interaction(stein_kernel(self.target, self.kernel, mu))
-        return known[key]
+        return Interaction(stein_kernel(self.target, self.kernel, mu))
 
     def value(self, mu: Measure) -> Tensor:
         return self._energy(mu).value(mu)

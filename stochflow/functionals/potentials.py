@@ -1,7 +1,5 @@
 """Functionals of averages: ∫ f dμ, and functions of such moments."""
 
-import contextlib
-import functools
 from collections.abc import Callable
 
 import attrs
@@ -13,8 +11,8 @@ from stochflow.functionals.base import Functional
 from stochflow.laws import Measure
 from stochflow.laws.measure import aligned
 from stochflow.numerics import autodiff
-from stochflow.numerics.fusion import Proof, fused_gradient, fused_value
 from stochflow.numerics.inputs import Number, along, parameter
+from stochflow.numerics.memo import on_sample, once_per_run
 from stochflow.validation import checked, function
 
 
@@ -30,23 +28,20 @@ class Potential(Functional):
         return mu.integrate(self._at(mu.points))
 
     def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
-        return fused_value(self, "at", self._at, aligned(mu, x)[1])
+        return self._at(aligned(mu, x)[1])
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         z = mu.points if x is None else aligned(mu, x)[1]
-        if "_pointwise" not in vars(self) and z.shape[-2] > 1:
+        if z.shape[-2] > 1:
             self._require_pointwise(z.detach())
-            vars(self)["_pointwise"] = True
-        return fused_gradient(
-            self, self.f, z, functools.partial(autodiff.gradient, self._at), summed=False
-        )
+        return autodiff.gradient(self._at, z)
 
+    @once_per_run
     @torch.no_grad()
     def _require_pointwise(self, x: Tensor) -> None:
-        if x.shape[-2] > 1024 and Proof(self).holds:
-            with contextlib.suppress(Exception):  # a coefficient for each particle fixes N
-                self._at(x[..., :1024, :])
-                x = x[..., :1024, :]
+        few = x[..., :1024, :]
+        if x.shape[-2] > 1024 and on_sample(self, lambda: self._at(few)) is not None:
+            x = few
         others = torch.cat([x[..., :1, :], 1.1 * x[..., 1:, :] + 0.1], -2)
         first, again, moved = (self._at(z)[..., 0] for z in (x, x, others))
         if torch.equal(first, again) and not torch.allclose(moved, first, equal_nan=True):
@@ -84,10 +79,8 @@ class Quadratic(Functional):
         return mu.integrate(Quadratic.first_variation(self, mu, mu.points))
 
     def first_variation(self, mu: Measure, x: Tensor) -> Tensor:
-        def at(z: Tensor) -> Tensor:
-            return 0.5 * (z * self._pull(mu, z)).sum(-1)
-
-        return fused_value(self, mu.space.period, at, aligned(mu, x)[1])
+        z = aligned(mu, x)[1]
+        return 0.5 * (z * self._pull(mu, z)).sum(-1)
 
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         return self._pull(mu, mu.points if x is None else aligned(mu, x)[1])

@@ -36,8 +36,11 @@ class BAOAB(Integrator):
         _underdamped(dynamics)
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
-        model = _underdamped(dynamics)
-        return State(measure, {"force": model.overdamped.drift(0.0, model.observe(measure))})
+        return self.refresh(dynamics, State(measure), 0.0)
+
+    def refresh(self, dynamics: Dynamics, state: State, t: float) -> State:
+        model, mu = _underdamped(dynamics), state.measure
+        return State(mu, {"force": model.overdamped.drift(t, model.observe(mu))})
 
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
         model, mu = _underdamped(dynamics), state.measure

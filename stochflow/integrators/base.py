@@ -51,6 +51,13 @@ class Integrator(ABC):
         """The state at time zero."""
         return State(measure)
 
+    def refresh(self, dynamics: Dynamics, state: State, t: float) -> State:
+        """The state with any values of the model in its extras, such as a force, computed anew.
+
+        It is called when a metric or a stopping rule has changed the model.
+        """
+        return state
+
     def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
         """The largest dt that is clear of the stability limit here.
 

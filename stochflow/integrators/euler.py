@@ -11,7 +11,6 @@ from stochflow.dynamics.calculus import require_additive, thinned
 from stochflow.integrators.base import NEAR_LIMIT, Integrator, State
 from stochflow.integrators.stiffness import stiffness
 from stochflow.laws import Measure
-from stochflow.numerics.compiled import room
 from stochflow.numerics.noise import Noise
 
 
@@ -19,7 +18,7 @@ def euler_points(
     dynamics: Dynamics, mu: Measure, drift: Tensor, t: float, dt: float, noise: Noise
 ) -> Tensor:
     """x + drift dt + σ ΔW."""
-    x = torch.add(mu.points, drift, alpha=dt, out=room(drift))
+    x = torch.add(mu.points, drift, alpha=dt)
     return dynamics.diffuse(x, dynamics.diffusion(t, mu), noise.unit_increment(), math.sqrt(dt))
 
 

@@ -10,7 +10,6 @@ from torch import Tensor
 from stochflow.dynamics import Dynamics, MeanFieldLangevin
 from stochflow.dynamics.calculus import has_potential, is_plain
 from stochflow.errors import InputError
-from stochflow.functionals.replay import replayed_gradient
 from stochflow.integrators.base import Integrator, State
 from stochflow.laws import Measure, Space
 from stochflow.numerics.inputs import Number
@@ -68,6 +67,9 @@ class MALA(Integrator):
         }
         return State(measure, terms | tuning)
 
+    def refresh(self, dynamics: Dynamics, state: State, t: float) -> State:
+        return State(state.measure, {**state.extras, **_terms(_langevin(dynamics), state.measure)})
+
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
         model, mu, old = _langevin(dynamics), state.measure, state.extras
         tau = model.temperature_at(t)
@@ -97,21 +99,21 @@ class MALA(Integrator):
             return torch.where(accept if yes.ndim == accept.ndim else accept[..., None], yes, no)
 
         extras = {name: pick(new[name], old[name]) for name in new}
-        extras |= self._tuned(old, chance, noise.step + 1)
+        extras |= self._tuned(old, chance)
         return State(mu.with_points(pick(proposal.points, mu.points)), extras)
 
-    def _tuned(self, old: Mapping[str, Tensor], chance: Tensor, steps: int) -> dict[str, Tensor]:
-        step, counted = old["step"], steps - self.warmup if steps > self.warmup else steps
-        mean = chance.mean(-1)
-        if steps <= self.warmup:
+    def _tuned(self, old: Mapping[str, Tensor], chance: Tensor) -> dict[str, Tensor]:
+        step, steps, mean = old["step"], old["steps"] + 1, chance.mean(-1)
+        counted = torch.where(steps > self.warmup, steps - self.warmup, steps)
+        if self.warmup:
             # A full gain finds the scale from afar, and a falling one then settles on it.
-            gain = max(1, steps - self.warmup // 2) ** -0.6
+            gain = (steps - self.warmup // 2).clamp(min=1) ** -0.6 * (steps <= self.warmup)
             step = step * ((mean - self.acceptance) * gain).exp()
         return {
             "step": step,
             "acceptance": torch.lerp(old["acceptance"], mean, 1 / counted),
-            "recent": torch.lerp(old["recent"], chance, 1 / min(counted, 200)),
-            "steps": old["steps"] + 1,
+            "recent": torch.lerp(old["recent"], chance, 1 / counted.clamp(max=200)),
+            "steps": steps,
         }
 
     def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
@@ -144,7 +146,7 @@ def _terms(model: MeanFieldLangevin, mu: Measure) -> dict[str, Tensor]:
         if together
         else functional.first_variation(mu, mu.points)
     )
-    terms = {"energy": energy, "slope": replayed_gradient(functional, mu)}
+    terms = {"energy": energy, "slope": functional.gradient(mu)}
     if prior is not None:
         logs = prior.log_density(mu.points)
         terms |= {

@@ -4,20 +4,17 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import attrs
-import numpy as np
+import torch
 from torch import Tensor
 
 from stochflow.kernels.base import Kernel
-from stochflow.kernels.cosine import Cosine
-from stochflow.kernels.features import MAX_FEATURES, FeatureKernel, feature_sum, outer
-from stochflow.kernels.radial import is_radial
-from stochflow.kernels.stationary import StationaryKernel
-from stochflow.kernels.tiles import tiled_sum
+from stochflow.kernels.features import MAX_FEATURES, FeatureKernel
 from stochflow.laws import Measure, Space
 from stochflow.numerics.inputs import Number, parameter
+from stochflow.sums import Features, Structure
+from stochflow.sums.features import outer, rank_of
 from stochflow.validation import checked, of_type, several
 
 
@@ -42,32 +39,13 @@ class Sum(Kernel):
         return Sum([term.on(space, dimension) for term in self.terms])
 
     def convolve(self, mu: Measure, x: Tensor) -> Tensor:
-        if self._merges(x):
-            return self._sum(mu, x, False)
         return _total(term.convolve(mu, x) for term in self.terms)
 
     def convolve_gradient(self, mu: Measure, x: Tensor) -> Tensor:
-        if self._merges(x):
-            return self._sum(mu, x, True)
         return _total(term.convolve_gradient(mu, x) for term in self.terms)
 
     def witness(self, mu: Measure, nu: Measure, x: Tensor, gradient: bool = False) -> Tensor:
-        if self._merges(x):
-            return self._sum(mu, x, gradient, nu)
         return _total(term.witness(mu, nu, x, gradient) for term in self.terms)
-
-    def _of_pair(self, pair: Any) -> Tensor:
-        return _total(term._of_pair(pair) for term in self.terms)
-
-    def _merges(self, x: Tensor) -> bool:
-        """Whether the terms should share their distances, which here cost more than they do."""
-        if type(x) is not Tensor or x.ndim < 2 or x.shape[-1] < 8:
-            return False
-        kernels = (
-            term.kernel if type(term) is Scaled and isinstance(term.factor, float) else term
-            for term in self.terms
-        )
-        return all(is_radial(k) and isinstance(k.lengthscale, float) for k in kernels)
 
 
 @attrs.frozen(eq=False)
@@ -96,9 +74,6 @@ class Scaled(Kernel):
     def witness(self, mu: Measure, nu: Measure, x: Tensor, gradient: bool = False) -> Tensor:
         return self.factor * self.kernel.witness(mu, nu, x, gradient)
 
-    def _of_pair(self, pair: Any) -> Tensor:
-        return self.kernel._of_pair(pair) * self.factor
-
 
 @attrs.frozen(eq=False)
 class Product(Kernel):
@@ -116,61 +91,25 @@ class Product(Kernel):
     def on(self, space: Space, dimension: int = 1) -> Kernel:
         return Product([factor.on(space, dimension) for factor in self.factors])
 
-    def _torch_sum(self, mu: Measure, x: Tensor, gradient: bool) -> Tensor:
-        parts = [part for part in _leaves(self) if _by_features(part)]
-        rank = math.prod(part.rank(x) for part in parts)
-        if len(parts) < len(_leaves(self)) or rank > min(MAX_FEATURES, mu.size):
-            return tiled_sum(self, mu, x, gradient)
-        signs = functools.reduce(outer, (p._signs(x) * x.new_ones(p.rank(x)) for p in parts))
+    def structure(self, dimension: int) -> Structure:
+        """A product of features has all their products as its features."""
+        if not all(isinstance(leaf, FeatureKernel) for leaf in _leaves(self)):
+            return super().structure(dimension)
+        structures = [leaf.structure(dimension) for leaf in _leaves(self)]
+        parts = [s[0] for s in structures if len(s) == 1 and isinstance(s[0], Features)]
+        ranks = [rank_of(part, torch.zeros(dimension, dtype=torch.float64)) for part in parts]
+        if len(parts) < len(structures) or (rank := math.prod(ranks)) > MAX_FEATURES:
+            return ()
+        ones = (torch.ones(count, dtype=torch.float64) for count in ranks)
+        coefficients = (part.coefficients * one for part, one in zip(parts, ones, strict=True))
 
-        def features(z: Tensor) -> Tensor:
-            return functools.reduce(outer, (part.features(z) for part in parts))
+        def features(x: Tensor) -> Tensor:
+            return functools.reduce(outer, (part.map(x) for part in parts))
 
-        return feature_sum(features, rank, signs, mu, x, gradient)
-
-    def _compiled_sum(
-        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
-    ) -> np.ndarray | None:
-        if "_stationary" not in vars(self):
-            suits = _is_stationary(self) and not all(map(_by_features, _leaves(self)))
-            vars(self)["_stationary"] = _AsStationary(self) if suits else None
-        if (view := vars(self)["_stationary"]) is None:
-            return None
-        gridded = view._gridded(y, w, x, space, gradient)
-        return super()._compiled_sum(y, w, x, space, gradient) if gridded is None else gridded
-
-    def _of_pair(self, pair: Any) -> Tensor:
-        return functools.reduce(operator.mul, (factor._of_pair(pair) for factor in self.factors))
+        return (Features(features, rank, functools.reduce(outer, coefficients)),)
 
 
-def _leaves(kernel: Kernel) -> list:
+def _leaves(kernel: Kernel) -> list[Kernel]:
     if isinstance(kernel, Product):
         return [leaf for factor in kernel.factors for leaf in _leaves(factor)]
     return [kernel]
-
-
-def _by_features(kernel: Kernel) -> bool:
-    return isinstance(kernel, FeatureKernel) and type(kernel)._torch_sum is not Kernel._torch_sum
-
-
-def _is_stationary(kernel: Kernel) -> bool:
-    match kernel:
-        case Sum(parts) | Product(parts):
-            return all(map(_is_stationary, parts))
-        case Scaled(inner):
-            return _is_stationary(inner)
-    return type(kernel).__call__ in (StationaryKernel.__call__, Cosine.__call__)
-
-
-@attrs.frozen(eq=False)
-class _AsStationary(StationaryKernel):
-    kernel: Kernel
-
-    def profile(self, difference: Tensor) -> Tensor:
-        origin = difference.new_zeros(1, difference.shape[-1])
-        return self.kernel(difference.reshape(-1, difference.shape[-1]), origin).reshape(
-            difference.shape[:-1]
-        )
-
-    def _of_pair(self, pair: Any) -> Tensor:
-        return self.kernel._of_pair(pair)

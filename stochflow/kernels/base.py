@@ -3,23 +3,18 @@
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from stochflow import sums
 from stochflow.derived import Derived
 from stochflow.errors import InputError
-from stochflow.kernels import probes
-from stochflow.kernels.arrays import arrays, shaped
-from stochflow.kernels.recorded import recorded_sum
-from stochflow.kernels.tiles import tiled_sum
 from stochflow.laws import Measure, Space
-from stochflow.laws.measure import aligned, joint_batch
+from stochflow.laws.measure import aligned, joint_batch, same_dimension
 from stochflow.numerics import autodiff
-from stochflow.numerics.compiled import compilable, room
-from stochflow.numerics.fusion import Symbol
-from stochflow.numerics.fusion.expressions import Unsupported
-from stochflow.numerics.inputs import Number
+from stochflow.numerics.inputs import Number, placed
+from stochflow.numerics.memo import per_run
+from stochflow.sums.forms import close, probe_points
 
 if TYPE_CHECKING:
     from stochflow.kernels.algebra import Sum
@@ -32,17 +27,7 @@ class Kernel(Derived):
     """
 
     derived: ClassVar = {
-        "__call__": (
-            "convolve",
-            "convolve_gradient",
-            "witness",
-            "_torch_sum",
-            "_compiled_sum",
-            "_stand_in_sum",
-            "_of_pair",
-            "on",
-            "definite",
-        )
+        "__call__": ("convolve", "convolve_gradient", "witness", "structure", "on", "definite")
     }
 
     definite: bool = False
@@ -54,12 +39,16 @@ class Kernel(Derived):
 
     def on(self, space: Space, dimension: int = 1) -> "Kernel":
         """The form of this kernel that suits `space`. On a torus it must be periodic."""
-        if space.period is None or probes.is_periodic(self, space.period, dimension):
+        if space.period is None or is_periodic(self, space.period, dimension):
             return self
         raise InputError(
             f"{self!r} is not periodic, so it has no meaning on {space}; use kernels.Cosine, "
             "a StationaryKernel that decays, or a kernel with that period"
         )
+
+    def structure(self, dimension: int) -> sums.Structure:
+        """Terms that add up to this kernel and have fast sums. They are read from its code."""
+        return sums.read_structure(self, dimension)
 
     def convolve(self, mu: Measure, x: Tensor) -> Tensor:
         """∫ k(x, y) dμ(y): `[..., M, d]` → `[..., M]`."""
@@ -82,57 +71,20 @@ class Kernel(Derived):
         apply = self.convolve_gradient if gradient else self.convolve
         return apply(*aligned(mu, x)) - apply(*aligned(nu.like(mu.points), x))
 
-    def form(self, space: Space, x: Tensor) -> probes.Form:
+    def form(self, space: Space, x: Tensor) -> sums.Form:
         """This kernel on `space`, for points like `x`, and what a probe has found out about it."""
-        forms, key = vars(self).setdefault("_forms", {}), (space, x.shape[-1])
-        if (form := forms.get(key)) is None:
-            form = forms[key] = probes.examine(self.on(space, x.shape[-1]), x)
-        return form
+        return _form(self, space, x.shape[-1], x.dtype, x.device)
 
     def _sum(self, mu: Measure, x: Tensor, gradient: bool, nu: Measure | None = None) -> Tensor:
-        """The convolution with μ − ν or its gradient, by the fastest safe route.
-
-        The weights may have any sign.
-        """
-        if type(x) is Symbol:
-            return self.form(mu.space, x).kernel._stand_in_sum(mu, nu, x, gradient)
-        recording = torch.is_grad_enabled()
-        if nu is not None and (recording or x is not mu.points or nu.batch or not x.is_cpu):
-            mu, nu = signed_difference(mu, nu), None
-        mu, x = aligned(mu, x)
-        kernel, symmetric, pairs = self.form(mu.space, x)
-        plain = not recording or compilable(x, mu.points, mu.weights)
-        if x.is_cpu and (plain or (symmetric and not gradient)) and not probes.is_fitted(kernel, x):
-            fast = kernel._compiled_sum(*arrays(mu, nu, x), mu.space, gradient)
-            if fast is not None:
-                out = shaped(fast, x, gradient)
-                return (
-                    out if plain else _Adjoint.apply(out, self, mu.space, mu.points, mu.weights, x)
-                )
+        """The convolution with μ − ν, or its gradient."""
         if nu is not None:
-            mu = signed_difference(mu, nu)
-        return (
-            kernel._torch_sum(mu, x, gradient)
-            if pairs is kernel
-            else tiled_sum(pairs, mu, x, gradient)
-        )
-
-    def _torch_sum(self, mu: Measure, x: Tensor, gradient: bool) -> Tensor:
-        return tiled_sum(self, mu, x, gradient)
-
-    def _compiled_sum(
-        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
-    ) -> np.ndarray | None:
-        """`_torch_sum` for arrays with one replica axis, or `None` if there is no faster way."""
-        return recorded_sum(self, y, w, x, gradient)
-
-    def _of_pair(self, pair: Any) -> Tensor:
-        """k of stand-ins for the `x`, `y` and `difference` of a pair."""
-        return self(pair.x, pair.y)
-
-    def _stand_in_sum(self, mu: Measure, nu: Measure | None, x: Tensor, gradient: bool) -> Tensor:
-        """`_sum` as a part of a step on the vector machine, which has no sums over pairs."""
-        raise Unsupported
+            same_dimension(mu.dimension, nu.dimension)
+            mu = mu.expand(joint_batch(mu.batch, nu.batch))
+        mu, x = aligned(mu, x)
+        sources = [(mu.points, mu.weights)]
+        if nu is not None:
+            sources.append((placed(nu.points, x), -placed(nu.weights, x)))
+        return sums.kernel_sum(self.form(mu.space, x), gradient, x, sources)
 
     def __add__(self, other: "Kernel") -> "Sum":
         from stochflow.kernels.algebra import Sum
@@ -159,46 +111,19 @@ class Kernel(Derived):
         return f"{type(self).__name__}()"
 
 
-def signed_difference(mu: Measure, nu: Measure) -> Measure:
-    """μ − ν: the points of both, with the weights of ν negated."""
-    batch = joint_batch(mu.batch, nu.batch)
-    negated = nu.remember("negated", lambda: Measure.unchecked(nu.points, -nu.weights, nu.space))
-    mu, nu = mu.expand(batch), negated.like(mu.points).expand(batch)
-    size = (*batch, mu.size + nu.size)
-    points = torch.cat([mu.points, nu.points], -2, out=room(mu.points, *size, mu.dimension))
-    weights = torch.cat([mu.weights, nu.weights], -1, out=room(mu.weights, *size))
-    return Measure.unchecked(points, weights, mu.space)
+@per_run
+def _form(
+    kernel: Kernel, space: Space, dimension: int, dtype: torch.dtype, device: torch.device
+) -> sums.Form:
+    kernel, like = kernel.on(space, dimension), torch.empty(dimension, dtype=dtype, device=device)
+    declares = type(kernel).structure is not Kernel.structure
+    return sums.examine(kernel, like, declares=declares, period=space.period)
 
 
-class _Adjoint(torch.autograd.Function):
-    """Lets autograd through a compiled convolution, whose derivatives are convolutions too."""
-
-    @staticmethod
-    def forward(ctx: Any, out: Tensor, kernel: Kernel, space: Space, *inputs: Tensor) -> Tensor:
-        ctx.kernel, ctx.space = kernel, space
-        ctx.save_for_backward(*inputs)
-        return out.clone()
-
-    @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        (y, w, x), convolve = ctx.saved_tensors, ctx.kernel._sum
-        sources, targets = (
-            Measure.unchecked(y, w, ctx.space),
-            Measure.unchecked(x, cotangent, ctx.space),
-        )
-        in_y, in_w, in_x = ctx.needs_input_grad[3:]
-        at_x = cotangent[..., None] * convolve(sources, x, True) if in_x else None
-        if in_y and in_x and not torch.is_grad_enabled() and _is_energy(y, w, x, cotangent):
-            at_y = at_x
-        else:
-            at_y = w[..., None] * convolve(targets, y, True) if in_y else None
-        return None, None, None, at_y, convolve(targets, y, False) if in_w else None, at_x
-
-
-def _is_energy(y: Tensor, w: Tensor, x: Tensor, cotangent: Tensor) -> bool:
-    """Whether the sum is integrated against a multiple of its own measure."""
-    return (
-        torch.equal(x, y)
-        and torch.equal(cotangent * w[..., :1], w * cotangent[..., :1])
-        and bool(w[..., 0].all())
-    )
+@torch.no_grad()
+def is_periodic(kernel: Kernel, period: float, dimension: int) -> bool:
+    """Whether moving a point by the period along any axis leaves the kernel unchanged."""
+    sample = probe_points(dimension) * period
+    x, y = sample[::2], sample[1::2]
+    values = kernel(x, y)
+    return all(close(kernel(x + period * e, y), values) for e in torch.eye(dimension).to(x))

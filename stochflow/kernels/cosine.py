@@ -1,25 +1,20 @@
 """Trigonometric kernels."""
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
-import numpy as np
 import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
-from stochflow.kernels.features import MAX_FEATURES, FeatureKernel, outer
+from stochflow.kernels.features import MAX_FEATURES, FeatureKernel
 from stochflow.laws import Space
 from stochflow.laws.measure import as_points
-from stochflow.numerics.fourier import cosine_sum
 from stochflow.numerics.inputs import as_tensor, placed
-from stochflow.numerics.radial import scaled
-from stochflow.numerics.separable import MAX_TERMS, separable_nanoseconds, separable_sum
-from stochflow.numerics.waves import wave_nanoseconds, wave_sum
+from stochflow.sums import Features, Structure
+from stochflow.sums.features import harmonics, outer
 from stochflow.validation import checked, positive
 
 
@@ -49,61 +44,31 @@ class Cosine(FeatureKernel):
             self if space.period in (None, self.period) else attrs.evolve(self, period=space.period)
         )
 
-    def _angles(self, x: Tensor) -> Tensor:
-        return x[..., None] * (
-            torch.arange(len(self.coefficients), dtype=x.dtype, device=x.device)
-            * (2 * math.pi / self.period)
-        )
+    def _harmonics(self, x: Tensor) -> Tensor:
+        return harmonics(x * (2 * math.pi / self.period), len(self.coefficients) - 1)
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         x, y = as_points(x, y)
-        return self._of_difference(x[..., :, None, :] - y[..., None, :, :])
-
-    def _of_difference(self, z: Tensor) -> Tensor:
-        factors = self._angles(z).cos() @ placed(self.coefficients, z)
+        cosines = self._harmonics(x[..., :, None, :] - y[..., None, :, :])
+        factors = cosines[..., : len(self.coefficients)] @ placed(self.coefficients, x)
         return functools.reduce(torch.mul, factors.unbind(-1))
-
-    def _of_pair(self, pair: Any) -> Tensor:
-        return self._of_difference(pair.difference)
 
     def rank(self, x: Tensor) -> int:
         return (2 * len(self.coefficients) - 1) ** x.shape[-1]
 
-    def _amplitudes(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Each wave's amplitude, and the rest of its coefficient: a sign, unless it is fitted."""
-        c = placed(self.coefficients, x)
-        c = torch.cat([c, c[1:]])
-        return (torch.ones_like(c), c) if c.requires_grad else (c.abs().sqrt(), c.sign())
+    def _waves(self, x: Tensor) -> Tensor:
+        return functools.reduce(outer, self._harmonics(x).unbind(-2))
+
+    def _weights(self, dimension: int) -> Tensor:
+        """The coefficient of each of the waves."""
+        both = torch.cat([self.coefficients, self.coefficients[1:]])
+        return functools.reduce(outer, [both] * dimension)
 
     def features(self, x: Tensor) -> Tensor:
-        angles = self._angles(x)
-        waves = torch.cat([angles.cos(), angles[..., 1:].sin()], -1) * self._amplitudes(x)[0]
-        return functools.reduce(outer, waves.unbind(-2))
+        """Their products give the kernel if no coefficient is negative."""
+        return self._waves(x) * self._weights(x.shape[-1]).to(x).abs().sqrt()
 
-    def _signs(self, x: Tensor) -> Tensor:
-        return functools.reduce(outer, [self._amplitudes(x)[1]] * x.shape[-1])
-
-    def _compiled_sum(
-        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
-    ) -> np.ndarray | None:
-        (_, n, d), m, series = y.shape, x.shape[1], self.coefficients.tolist()
-        if d == 1:
-            return cosine_sum(y[..., 0], w, x[..., 0], np.array(series), self.period, gradient)
-        waves = (2 * sum(map(bool, series[1:])) + bool(series[0])) ** d // 2
-        if x.itemsize == 4:  # so that a cloud far from the origin keeps its phases
-            y, x = scaled(y, y, 1.0), scaled(x, y, 1.0)
-        by_pairs = n * m * separable_nanoseconds(d, len(series))
-        if waves > MAX_FEATURES or waves * (n + m) * wave_nanoseconds(d) > by_pairs:
-            if len(series) > MAX_TERMS:
-                return None
-            return separable_sum(y, w, x, series, self.period, gradient)
-        return wave_sum(y, w, x, *_waves(tuple(series), self.period, d), gradient)
-
-
-@functools.lru_cache(maxsize=8)
-def _waves(series: tuple[float, ...], period: float, d: int) -> tuple[np.ndarray, np.ndarray]:
-    """The frequencies and amplitudes of the product, with one of each pair of opposite waves."""
-    used = [k for k in range(1 - len(series), len(series)) if series[abs(k)]] or [0]
-    orders = np.array(list(itertools.product(used, repeat=d))[len(used) ** d // 2 :], np.int64)
-    amplitudes = (np.array(series)[abs(orders)] / np.where(orders, 2, 1)).prod(1)
-    return orders / period, amplitudes * np.where(orders.any(1), 2, 1)
+    def structure(self, dimension: int) -> Structure:
+        if (rank := self.rank(torch.empty(dimension))) > MAX_FEATURES:
+            return ()
+        return (Features(self._waves, rank, self._weights(dimension), stationary=True),)

@@ -2,73 +2,48 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, TypeGuard
+from typing import ClassVar, TypeGuard
 
 import attrs
-import numpy as np
 import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
-from stochflow.kernels.arrays import per_coordinate
 from stochflow.kernels.base import Kernel
 from stochflow.kernels.stationary import StationaryKernel
-from stochflow.laws import Space
-from stochflow.numerics import radial
 from stochflow.numerics.autodiff import safe_sqrt
-from stochflow.numerics.inputs import Number, along, parameter
-from stochflow.numerics.radial import Profile
-from stochflow.numerics.scan import SCANNABLE, scan_sum
+from stochflow.numerics.inputs import Number, along, entries, parameter
+from stochflow.sums import Decay, SmoothProfile, Structure
 from stochflow.validation import checked, finite, positive
 
 
 @attrs.frozen(eq=False)
 class Radial(StationaryKernel):
-    """A function of r = ‖(x − y) / lengthscale‖ that the compiled loops know."""
+    """A function of r = ‖(x − y) / lengthscale‖."""
+
+    derived: ClassVar = {"of_square": ("structure", "on", "definite")}
 
     definite = True
 
     lengthscale: Number = checked(parameter, 1.0, positive=True, per_coordinate=True)
 
     @abstractmethod
-    def _of_square(self, r2: Tensor) -> Tensor:
+    def of_square(self, r2: Tensor) -> Tensor:
         """The kernel as a function of r²."""
 
-    @abstractmethod
-    def _compiled_profile(self) -> tuple[Profile, float]:
-        """The same function for the compiled loops, and the factor that they apply to r."""
-
     def profile(self, difference: Tensor) -> Tensor:
-        scaled = difference / along("lengthscale", self.lengthscale, difference)
-        return self._of_square(scaled.square().sum(-1))
-
-    def _scale(self, x: np.ndarray) -> Any:
-        """The factor from x − y to the r of the compiled profile: a float, or an array `[d]`."""
-        return self._compiled_profile()[1] / per_coordinate("lengthscale", self.lengthscale, x)
-
-    def _pair_nanoseconds(self, dimension: int) -> float:
-        return radial.pair_nanoseconds(dimension)
-
-    def _compiled_sum(
-        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
-    ) -> np.ndarray | None:
-        profile, scale = self._compiled_profile()[0], self._scale(x)
-        (_, n, d), m = y.shape, x.shape[1]
-        if d == 1 and profile.family in SCANNABLE and n * m > 40 * (n + m):
-            return scan_sum(y[..., 0], w, x[..., 0], scale, profile.family, gradient)
-        gridded = self._gridded(y, w, x, space, gradient)
-        return radial.radial_sum(y, w, x, scale, profile, gradient) if gridded is None else gridded
-
-    def _gridded(
-        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
-    ) -> np.ndarray | None:
-        """The sum on a grid, for the profiles that are smooth enough."""
-        return None
+        length = along("lengthscale", self.lengthscale, difference)
+        if isinstance(length, Tensor) or not 1e-6 < length < 1e6:
+            return self.of_square((difference / length).square().sum(-1))
+        # In this order, kernels of several lengths share their distances.
+        return self.of_square(difference.square().sum(-1) / length**2)
 
 
 def is_radial(kernel: Kernel) -> TypeGuard[Radial]:
-    """Whether it is a built-in radial kernel that no subclass has redefined."""
-    return type(kernel)._compiled_sum is Radial._compiled_sum
+    """Whether it is a radial kernel whose formula no subclass has redefined."""
+    kind = type(kernel)
+    own = (getattr(kind, "profile", None), kind.__call__)
+    return own == (Radial.profile, StationaryKernel.__call__)
 
 
 def _smoothness(name: str, value: float) -> float:
@@ -79,22 +54,21 @@ def _smoothness(name: str, value: float) -> float:
 
 @attrs.frozen(eq=False)
 class Matern(Radial):
-    """p(s) exp(−s) at s = √(2ν) r, with p = 1, 1 + s or 1 + s + s²/3 for ν = ½, 3/2 or 5/2.
-
-    On the line its sums cost one sort.
-    """
+    """p(s) exp(−s) at s = √(2ν) r, with p = 1, 1 + s or 1 + s + s²/3 for ν = ½, 3/2 or 5/2."""
 
     nu: float = checked(_smoothness, 2.5)
 
-    def _compiled_profile(self) -> tuple[Profile, float]:
-        return Profile(radial.LAPLACE + int(self.nu)), math.sqrt(2 * self.nu)
-
-    def _of_square(self, r2: Tensor) -> Tensor:
+    def of_square(self, r2: Tensor) -> Tensor:
         a, b, s2 = float(self.nu > 1), (self.nu > 2) / 3, 2 * self.nu * r2
         s = safe_sqrt(s2)
         values = (1 + a * s + b * s2) * torch.exp(-s)
         # At zero the guarded root loses the curvature, which Stein discrepancies need.
         return torch.where(s2 > 0, values, 1 + a * (b - 0.5) * s2)
+
+    def structure(self, dimension: int) -> Structure:
+        rate = math.sqrt(2 * self.nu) / entries(self.lengthscale, dimension)[0]
+        polynomial = (1.0, (self.nu > 1) * rate, (self.nu > 2) * rate**2 / 3)
+        return (Decay(polynomial, rate),) if dimension == 1 else ()
 
 
 @attrs.frozen(eq=False)
@@ -110,16 +84,11 @@ class InverseMultiquadric(Radial):
 
     exponent: float = checked(positive, 0.5)
 
-    def _of_square(self, r2: Tensor) -> Tensor:
+    def of_square(self, r2: Tensor) -> Tensor:
         return (1 + r2) ** -self.exponent
 
-    def _compiled_profile(self) -> tuple[Profile, float]:
-        return Profile(radial.ROOT if self.exponent == 0.5 else radial.POWER, self.exponent), 1.0
-
-    def _gridded(
-        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
-    ) -> np.ndarray | None:
-        return StationaryKernel._gridded(self, y, w, x, space, gradient)
+    def structure(self, dimension: int) -> Structure:
+        return (SmoothProfile(self.profile),)
 
 
 @attrs.frozen(eq=False)
@@ -128,8 +97,9 @@ class Energy(Radial):
 
     definite = False
 
-    def _of_square(self, r2: Tensor) -> Tensor:
+    def of_square(self, r2: Tensor) -> Tensor:
         return -safe_sqrt(r2)
 
-    def _compiled_profile(self) -> tuple[Profile, float]:
-        return Profile(radial.DISTANCE), 1.0
+    def structure(self, dimension: int) -> Structure:
+        slope = -1 / entries(self.lengthscale, dimension)[0]
+        return (Decay((0.0, slope, 0.0), 0.0),) if dimension == 1 else ()

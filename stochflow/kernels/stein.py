@@ -1,23 +1,16 @@
 """The Stein kernel of a law (Liu, Lee and Jordan; Chwialkowski, Strathmann and Gretton; 2016)."""
 
-from collections.abc import Callable
-
 import attrs
-import numpy as np
 import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
-from stochflow.kernels.arrays import per_coordinate
 from stochflow.kernels.base import Kernel
 from stochflow.kernels.radial import Radial, is_radial
-from stochflow.kernels.recorded import OfDistance, recorded
-from stochflow.laws import Law, Normal, Space
-from stochflow.laws.families import Repeated
+from stochflow.laws import Law, Space
 from stochflow.numerics import autodiff
-from stochflow.numerics.compiled import own_array, tensor
 from stochflow.numerics.inputs import along
-from stochflow.numerics.stein import stein_sum
+from stochflow.sums import Structure
 
 
 @attrs.frozen(eq=False)
@@ -69,33 +62,8 @@ class Stein(Kernel):
         divergence = sum(autodiff.gradient(in_y, x, e.expand(x.shape))[..., j] for j, e in units)
         return (sx * in_y(x)).sum(-1) + divergence
 
-    def _compiled_sum(
-        self, y: np.ndarray, w: np.ndarray, x: np.ndarray, space: Space, gradient: bool
-    ) -> np.ndarray | None:
-        if is_radial(self.kernel):
-            profile, scale = self.kernel._compiled_profile()[0], self.kernel._scale(x)
-        elif profile := recorded(self.kernel, OfDistance, x):
-            scale = profile.scale
-        else:
-            return None
-        score, pull_back = self._score(x)
-        scores = (score if x is y else self._score(y)[0], score)
-        sums = stein_sum(y, w, x, scores, scale, profile, gradient)
-        return sums[0] + pull_back(sums[1]) if gradient else sums[0]
-
-    def _score(self, x: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-        """The score at x, and the map from a cotangent to the gradient of cotangent · score."""
-        law = self.law.law if type(self.law) is Repeated else self.law
-        if type(law) is Normal:
-            slope = -(per_coordinate("scale", law.scale, x) ** -2)
-            score = (x - per_coordinate("loc", law.loc, x)) * slope
-            return score.astype(x.dtype, copy=False), lambda cotangent: cotangent * slope
-        at, detached = torch.from_numpy(x), torch.no_grad()
-
-        def pull_back(cotangent: np.ndarray) -> np.ndarray:
-            return detached(autodiff.gradient)(self.law.score, at, tensor(cotangent, at)).numpy()
-
-        return own_array(detached(self.law.score)(at), at, *x.shape), pull_back
+    def structure(self, dimension: int) -> Structure:
+        return ()
 
     def _radial(self, kernel: Radial, x: Tensor, y: Tensor) -> Tensor:
         """For k = f(r²) two derivatives in r² suffice, in any dimension."""
@@ -105,11 +73,11 @@ class Stein(Kernel):
         pull = difference * rates
         r2 = (pull * difference).sum(-1)
         first, second = autodiff.value_and_gradient(
-            lambda z: autodiff.gradient(kernel._of_square, z), r2
+            lambda z: autodiff.gradient(kernel.of_square, z), r2
         )
         across = (pull * (sy[..., None, :, :] - sx[..., :, None, :])).sum(-1) - rates.sum()
         return (
-            kernel._of_square(r2) * (sx @ sy.mT)
+            kernel.of_square(r2) * (sx @ sy.mT)
             + 2 * first * across
             - 4 * second * pull.square().sum(-1)
         )

@@ -4,29 +4,22 @@ import torch
 
 from stochflow.errors import InputError
 from stochflow.laws.base import Law
-from stochflow.laws.convert import as_measure, in_dimension
+from stochflow.laws.convert import in_dimension
 from stochflow.laws.families import Atoms, Normal, Repeated
 from stochflow.laws.spaces import Space
 from stochflow.laws.wrapped import Wrapped
+from stochflow.numerics.memo import per_run
 
 
+@per_run
 def adopt(law: Law, space: Space, dimension: int) -> Law:
     """`law` as it is seen by particles with `dimension` coordinates in `space`."""
-    forms = vars(law).setdefault("_adopted", {})
-    if (space, dimension) not in forms:
-        shaped = in_dimension(law, dimension)
-        if isinstance(shaped, Atoms):
-            given = as_measure(law, "the law")
-            fitted = given.points.requires_grad or given.weights.requires_grad
-            shaped = Atoms(shaped.measure.on(space))
-            if fitted:  # not kept, because an optimiser will move the points
-                return shaped
-        elif space.period and isinstance(shaped, Repeated):
-            shaped = Repeated(Wrapped(shaped.law, space), dimension)
-        elif space.period:
-            shaped = Wrapped(shaped, space)
-        forms[space, dimension] = shaped
-    return forms[space, dimension]
+    shaped = in_dimension(law, dimension)
+    if isinstance(shaped, Atoms):
+        return Atoms(shaped.measure.on(space))
+    if space.period and isinstance(shaped, Repeated):
+        return Repeated(Wrapped(shaped.law, space), dimension)
+    return Wrapped(shaped, space) if space.period else shaped
 
 
 @torch.no_grad()

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
-from stochflow.laws.spaces import Box, Euclidean, Space, Torus
-from stochflow.numerics.averages import average, variance
-from stochflow.numerics.fusion import Symbol, fused_value
+from stochflow.laws.spaces import Euclidean, Space
+from stochflow.numerics import memo
+from stochflow.numerics.autodiff import safe_sqrt
 from stochflow.numerics.inputs import as_tensor
 from stochflow.numerics.labelled import column_names, matched_columns, matched_rows
 from stochflow.validation import of_type
@@ -69,8 +69,6 @@ class Measure:
 
     def resized(self, points: Tensor) -> "Measure":
         """Any number of points in place of these equally weighted ones."""
-        if type(points) is Symbol:
-            return Measure.unchecked(points, points.tape.weights, self.space, True)
         if points.shape == self.points.shape:
             return self.with_points(points)
         weights = torch.full_like(points[..., 0], 1 / points.shape[-2])
@@ -93,11 +91,8 @@ class Measure:
         """This measure with the dtype and device of `x`."""
         if x.dtype == self.points.dtype and x.device == self.points.device:
             return self
-        return self.remember(
-            (x.dtype, x.device),
-            lambda: Measure.unchecked(
-                self.points.to(x), self.weights.to(x), self.space, self.equal_weights
-            ),
+        return Measure.unchecked(
+            self.points.to(x), self.weights.to(x), self.space, self.equal_weights
         )
 
     def expand(self, batch: tuple[int, ...]) -> "Measure":
@@ -115,9 +110,11 @@ class Measure:
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         """`compute()`, worked out once for this measure: several metrics can share a sort."""
-        if self.points.requires_grad or self.weights.requires_grad:
+        x, w = self.points, self.weights
+        untracked = x.is_inference() or w.is_inference()  # such tensors do not count their changes
+        if x.requires_grad or w.requires_grad or untracked or memo.is_recording():
             return compute()
-        key = (key, self.points._version, self.weights._version)
+        key = (key, x._version, w._version)
         if key not in self._memo:
             self._memo[key] = compute()
         return self._memo[key]
@@ -152,8 +149,8 @@ class Measure:
                 f"expected one value per point, shape {list(weights.shape)}, got "
                 f"{list(values.shape)}; sum over coordinates with .sum(-1), not .sum()"
             )
-        if (fast := average(values, weights, self.equal_weights)) is not None:
-            return fast
+        if self.equal_weights and values.dtype is weights.dtype:
+            return values.mean(axis)
         if values.ndim > weights.ndim:
             weights = weights[(..., *[None] * (values.ndim - weights.ndim))]
         return (weights * values).sum(axis)
@@ -162,21 +159,21 @@ class Measure:
         """The mean of each coordinate, `[..., d]`. On a torus it is the circular mean."""
         if self.space.period is None:
             return self.integrate(self.points)
-        turns = torch.angle(self._resultant(self.space.period)) / (2 * math.pi)
+        turns = torch.atan2(*self._resultant(self.space.period)) / (2 * math.pi)
         rounding = 16 * torch.finfo(turns.dtype).eps  # a mean of 0 must not come out as the period
         return torch.where(turns < -rounding, turns + 1, turns.clamp(min=0)) * self.space.period
 
     def variance(self) -> Tensor:
         """The variance of each coordinate. On a torus it is 1 − |∫ exp(2πi x / period) dμ|."""
         if self.space.period is None:
-            if (fast := variance(self.points, self.weights, self.equal_weights)) is not None:
-                return fast
             return self.integrate((self.points - self.mean()[..., None, :]).square())
-        return (1 - self._resultant(self.space.period).abs()).clamp(min=0)
+        sine, cosine = self._resultant(self.space.period)
+        return (1 - safe_sqrt(sine**2 + cosine**2)).clamp(min=0)
 
-    def _resultant(self, period: float) -> Tensor:
+    def _resultant(self, period: float) -> tuple[Tensor, Tensor]:
+        """The mean sine and the mean cosine."""
         angle = self.points * (2 * math.pi / period)
-        return torch.complex(self.integrate(angle.cos()), self.integrate(angle.sin()))
+        return self.integrate(angle.sin()), self.integrate(angle.cos())
 
     def __repr__(self) -> str:
         replicas = f"{' × '.join(map(str, self.batch))} replicas of " if self.batch else ""
@@ -206,17 +203,6 @@ def by_weight(weights: Tensor, count: int) -> Tensor:
     levels = weights.detach().cumsum(-1)
     marks = (torch.arange(count).to(levels) + 0.5) / count * levels[..., -1:]
     return torch.searchsorted(levels, marks)
-
-
-def compiled(owner: object, f: Callable[[Measure], Tensor], mu: Measure) -> Tensor:
-    """f(μ), in one compiled pass where that is possible. f depends only on μ and the `owner`."""
-    if not mu.equal_weights or type(mu.space) not in (Euclidean, Torus, Box):
-        return f(mu)
-
-    def of_points(x: Tensor) -> Tensor:
-        return f(mu if x is mu.points else mu.resized(x))
-
-    return fused_value(owner, (f.__qualname__, mu.space), of_points, mu.points)
 
 
 def joint_batch(*shapes: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,6 +1,5 @@
 """Where particles live."""
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
-from stochflow.numerics.inputs import placed
+from stochflow.numerics.inputs import constant
 from stochflow.numerics.labelled import require_same_order
 from stochflow.validation import checked, positive
 
@@ -91,12 +90,8 @@ class Box(Space):
         size, dimension = max(len(self.low), len(self.high)), x.shape[-1]
         if size not in (1, dimension):
             raise InputError(f"the box has {size} coordinates, but the points have {dimension}")
-        low, high = (placed(wall, x).expand(dimension) for wall in self._tensors)
+        low, high = (constant(wall, x).expand(dimension) for wall in (self.low, self.high))
         return low, high
-
-    @functools.cached_property
-    def _tensors(self) -> list[Tensor]:
-        return [torch.tensor(wall, dtype=torch.float64) for wall in (self.low, self.high)]
 
     def reflect(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The mirror image of `x` inside the box, and where the mirrors reversed its direction."""

@@ -12,6 +12,7 @@ from stochflow.errors import InputError
 from stochflow.laws.base import Law
 from stochflow.laws.families import floats
 from stochflow.laws.spaces import Space
+from stochflow.numerics.memo import per_run
 from stochflow.numerics.noise import Noise
 
 _MAX_IMAGES = 20_000
@@ -37,6 +38,7 @@ class Wrapped(Law):
         return self.space.confine(self.law.draw(noise, n, stream))
 
     @functools.cached_property
+    @per_run
     def _periodic(self) -> bool:
         x = self.law.sample(8).detach()
         try:
@@ -46,6 +48,7 @@ class Wrapped(Law):
         return torch.allclose(here, there, atol=1e-6)
 
     @functools.cached_property
+    @per_run
     def _shifts(self) -> Tensor:
         """The multiples of the period that bring all but a trace of the mass home: `[K, d]`."""
         if self._periodic:
@@ -87,6 +90,7 @@ class Wrapped(Law):
         return super().quantile(u).clamp(0, self._period)
 
     @functools.cached_property
+    @per_run
     def _integral(self) -> "np.ufunc":
         """The distribution function of a periodic density, which torch does not supply."""
         from scipy.interpolate import CubicSpline

@@ -13,8 +13,8 @@ from stochflow.errors import InputError
 from stochflow.functionals import Functional
 from stochflow.laws import Normal
 from stochflow.metrics.base import Metric, Snapshot
-from stochflow.metrics.fusing import measured
-from stochflow.numerics.characteristic import wave_sums
+from stochflow.numerics.memo import per_run
+from stochflow.sums.tiles import pieces, tile_size
 
 _WAVES = 32
 
@@ -32,7 +32,7 @@ class Objective(Metric):
                 f"{type(snapshot.dynamics).__name__} has no functional; give one, as in "
                 "Objective(functional)"
             )
-        return measured(functional, functional.value, snapshot.measure)
+        return functional.value(snapshot.measure)
 
 
 @attrs.frozen
@@ -52,7 +52,7 @@ class FreeEnergy(Metric):
         prior, excess = model.prior_for(mu), -distances.entropy(mu)
         if prior is not None:
             excess = excess - mu.integrate(prior.log_density)
-        energy = measured(model.functional, model.functional.value, mu)
+        energy = model.functional.value(mu)
         return (energy + model.temperature_at(snapshot.time) * excess).detach()
 
 
@@ -72,27 +72,33 @@ class GibbsResidual(Metric):
         )
         if mu.space.bounded or not model.temperature_at(t) > 0:
             raise InputError("GibbsResidual needs a positive temperature and a space without walls")
-        drift = model.drift(t, mu)
-        waves = _waves(mu.dimension, bool(mu.space.period), drift.dtype, drift.device)
+        x, scores = mu.points, model.drift(t, mu) / model.temperature_at(t)
+        waves = _waves(mu.dimension, bool(mu.space.period), x.dtype, x.device)
         if mu.space.period:
-            unit = drift.new_full((*mu.batch, mu.dimension, 1), mu.space.period / (2 * math.pi))
+            unit = x.new_full((mu.dimension,), mu.space.period / (2 * math.pi))
         else:
-            variance = mu.variance().unsqueeze(-1)
-            unit = (variance + variance.logical_not()).sqrt()
-        sums = wave_sums(mu.points, mu.weights, drift, waves[0] / unit)
+            variance = mu.variance().unsqueeze(-2)
+            unit = (variance + (variance == 0)).sqrt()
         # f = exp(i k·x / unit) has the gradient i k f, and the factor i swaps the two parts.
-        pulls, plain = sums.split_with_sizes([mu.dimension, 1], -2)
-        scores = pulls * (unit / model.temperature_at(t)).unsqueeze(-3)
-        terms = torch.addcmul(scores, waves[1], plain.flip(-3))
-        return torch.linalg.vector_norm(terms, dim=(-3, -2, -1)) / math.sqrt(_WAVES)
+        cosines, sines = _wave_sums(x / unit, scores * unit, mu.weights, waves)
+        real = cosines[..., :-1, :] - waves * sines[..., -1:, :]
+        imaginary = sines[..., :-1, :] + waves * cosines[..., -1:, :]
+        return ((real.square() + imaginary.square()).sum((-2, -1)) / _WAVES).sqrt()
 
 
-@functools.lru_cache(maxsize=4)
-@torch.inference_mode(False)
-def _waves(
-    dimension: int, periodic: bool, dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, Tensor]:
-    """The wave vectors k as columns, in turns; and −k above k."""
+def _wave_sums(x: Tensor, values: Tensor, weights: Tensor, waves: Tensor) -> list[Tensor]:
+    """Σ w (values, 1) cos k·x and the same with the sine, each `[..., d + 1, waves]`."""
+    loads = torch.nn.functional.pad(values, (0, 1), value=1.0) * weights[..., None]
+    rows = max(1, tile_size(x) // (_WAVES * math.prod(x.shape[:-2])))
+    blocks = list(zip(pieces(x, rows, -2), pieces(loads, rows, -2), strict=True))
+    return [
+        functools.reduce(torch.add, (load.mT @ f(z @ waves) for z, load in blocks))
+        for f in (torch.cos, torch.sin)
+    ]
+
+
+@per_run
+def _waves(dimension: int, periodic: bool, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The wave vectors k, as columns."""
     k = Normal(torch.zeros(dimension)).sample(_WAVES).T.contiguous()
-    k = ((2 * k).round() if periodic else k / math.sqrt(dimension)).to(device, dtype)
-    return k / (2 * math.pi), torch.stack([-k, k])
+    return ((2 * k).round() if periodic else k / math.sqrt(dimension)).to(device, dtype)

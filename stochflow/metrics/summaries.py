@@ -6,10 +6,8 @@ import attrs
 from torch import Tensor
 
 from stochflow.errors import InputError
-from stochflow.laws import Measure
 from stochflow.laws.measure import by_weight
 from stochflow.metrics.base import Metric, Snapshot
-from stochflow.metrics.fusing import measured
 from stochflow.validation import checked, function, whole
 
 
@@ -36,13 +34,10 @@ class Expectation(Metric):
     f: Callable[[Tensor], Tensor] = checked(function)
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
-        return measured(self, self._of, snapshot.measure)
+        return snapshot.measure.integrate(self.f)
 
     def per_particle(self, x: Tensor) -> Tensor:
         return self.f(x)
-
-    def _of(self, mu: Measure) -> Tensor:
-        return mu.integrate(self.f)
 
 
 @attrs.frozen

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
-from stochflow.numerics.fusion import Symbol, symbolic_gradient
 from stochflow.numerics.inputs import real
 
 Function = Callable[[Tensor], Tensor]
@@ -21,8 +20,9 @@ def value_and_gradient(
 
     An `f` that autograd cannot connect to `x` is an error, unless it may be `constant`.
     """
-    if type(x) is Symbol:
-        return symbolic_gradient(f, x, cotangent)
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False), torch.no_grad():
+            return value_and_gradient(f, x.clone(), cotangent, constant=constant)
     keep = torch.is_grad_enabled() and (
         x.requires_grad or any(y.requires_grad for y in (f(x), cotangent) if isinstance(y, Tensor))
     )

@@ -61,19 +61,6 @@ def share(count: int, thread: int, threads: int) -> tuple[int, int]:
     return count * index // threads, count * (index + 1) // threads
 
 
-@inline
-def aligned(size: int, like: np.ndarray) -> np.ndarray:
-    """An empty array that starts on a cache line."""
-    memory = np.empty(size + 16, like.dtype)
-    return memory[-np.int64(memory.ctypes.data) % 64 // like.itemsize :][:size]
-
-
-def compilable(*tensors: Tensor) -> bool:
-    """Whether a compiled loop may read these: on the CPU, with no gradient being recorded."""
-    recording = torch.is_grad_enabled()
-    return all(x.is_cpu and not (recording and x.requires_grad) for x in tensors)
-
-
 def array(x: Tensor, *shape: int) -> np.ndarray:
     """A contiguous float64 array of the given shape, sharing memory where it can."""
     return np.ascontiguousarray(x.numpy(force=True), np.float64).reshape(shape)
@@ -90,23 +77,7 @@ def own_array(x: Tensor, like: Tensor, *shape: int) -> np.ndarray:
     return np.ascontiguousarray(values, precision(like)).reshape(shape)
 
 
-def doubles(*arrays: np.ndarray) -> list[np.ndarray]:
-    """The arrays in float64, for loops that have no other precision."""
-    return [np.ascontiguousarray(values, np.float64) for values in arrays]
-
-
 def tensor(values: np.ndarray, like: Tensor) -> Tensor:
     """`values` with the dtype and device of `like`."""
     out = torch.from_numpy(np.asarray(values))
     return out if like.dtype == out.dtype and like.is_cpu else out.to(like)
-
-
-def room(like: Tensor, *shape: int) -> Tensor | None:
-    """An `out=` for a large result, or `None` to leave the allocation to torch.
-
-    Arrays this large come fresh from the system at each step. NumPy asks for them in huge pages,
-    which fault in several times faster.
-    """
-    if like.nbytes < 2**25 or not like.is_cpu or torch.is_grad_enabled():
-        return None
-    return torch.from_numpy(np.empty(shape or like.shape, f"f{like.itemsize}"))

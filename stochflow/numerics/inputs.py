@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from stochflow.errors import InputError
-from stochflow.numerics.fusion import Symbol
 from stochflow.numerics.labelled import plain_array
+from stochflow.numerics.memo import per_run
 from stochflow.validation import finite
 
 Number = float | Tensor
 
-_copies = WeakTensorKeyDictionary()
-
 
 def as_tensor(name: str, value: Any) -> Tensor:
     """A finite float64 copy of `value`, or `value` itself if it requires a gradient."""
+    if torch.is_inference_mode_enabled():  # autograd refuses tensors that were made in that mode
+        with torch.inference_mode(False):
+            return as_tensor(name, value)
     if isinstance(value, Tensor) and not value.is_complex():
         out = value if value.requires_grad else value.to(torch.float64, copy=True)
     else:
@@ -54,9 +54,7 @@ def real(name: str, value: Any) -> Any:
 
 
 def tensor_like(value: Any, like: Tensor) -> Tensor:
-    """`value` with the dtype and device of `like`, and a stand-in if that is one."""
-    if type(like) is Symbol:
-        return like.tape.operand(value).to(like)
+    """`value` with the dtype and device of `like`."""
     return torch.as_tensor(value, dtype=like.dtype, device=like.device)
 
 
@@ -89,11 +87,32 @@ def along(name: str, value: Number, x: Tensor) -> Number:
     return placed(value, x)
 
 
+def entries(value: Number, dimension: int) -> tuple[float, ...]:
+    """A parameter's value for each coordinate."""
+    return (
+        tuple(value.expand(dimension).tolist())
+        if isinstance(value, Tensor)
+        else (value,) * dimension
+    )
+
+
 def placed(value: Tensor, like: Tensor) -> Tensor:
-    """A component's own tensor with the dtype and device of `like`. It is copied only once."""
-    if value.requires_grad or (value.dtype == like.dtype and value.device == like.device):
+    """A component's own tensor with the dtype and device of `like`. A run moves it only once."""
+    if value.requires_grad or value.device == like.device:
         return value.to(like)
-    copies, key = _copies.setdefault(value, {}), (like.dtype, like.device)
-    if key not in copies:
-        copies[key] = value.to(like)
-    return copies[key]
+    return _copied(value, like.dtype, like.device)
+
+
+def constant(values: tuple, like: Tensor) -> Tensor:
+    """Nested tuples of numbers as a tensor like another. A run sends it to a device only once."""
+    return like.new_tensor(values) if like.is_cpu else _sent(values, like.dtype, like.device)
+
+
+@per_run
+def _sent(values: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=dtype, device=device)
+
+
+@per_run
+def _copied(value: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return value.to(device, dtype)

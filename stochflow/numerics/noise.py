@@ -56,6 +56,12 @@ class Noise:
         self._brownian = (self.shape[0], width or self.shape[1])
         self._drawn: dict[tuple, tuple[int, tuple[Tensor, ...]]] = {}
 
+    def at(self, step: int) -> "Noise":
+        """The same noise at another step."""
+        twin = copy.copy(self)
+        twin.step, twin._drawn = step, {}
+        return twin
+
     def fresh(self, particles: int) -> "Noise":
         """The noise of the first `particles`, with its own `step`."""
         twin = copy.copy(self)

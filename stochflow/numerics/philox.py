@@ -18,6 +18,9 @@ from stochflow.numerics.elementary import half_circle, half_circle32, log, log32
 
 _M0, _M1, _W0, _W1, _LOW = 0xD2511F53, 0xCD9E8D57, 0x9E3779B9, 0xBB67AE85, 0xFFFFFFFF
 _TILE, OVERRUN = 256, 64
+WORKSPACE = 16 * _TILE
+"""The bytes of `words` that `fill_row` needs."""
+
 _PLAIN_BLOCKS = 1 << 24
 
 

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from stochflow.functionals import Functional
 from stochflow.kernels import FeatureKernel, Kernel
-from stochflow.kernels.tiles import tiled_sum
 from stochflow.laws import Euclidean, Measure, Space
 from stochflow.numerics.noise import Noise
+from stochflow.sums.tiles import whole_sum
 from stochflow.testing.probing import blamed, dimensions, replicas_apart, require, same, sample
 
 _MASS, _STEP = 1e-4, 1e-4  # of the atom that is added at a new point, and of its move
@@ -21,10 +21,10 @@ def check_kernel(
     for d in dimensions(kernel, dimension, lambda d: kernel(*[sample(space, d).points[0]] * 2)):
         with blamed(name):
             mu, nu, large = sample(space, d), sample(space, d, 5, 1), sample(space, d, 800, 2)[0]
-            local, symmetric, pairs = kernel.form(space, mu.points)
+            local, pairs, symmetric, *_ = kernel.form(space, mu.points)
             require(symmetric, f"{name} is not symmetric: k(x, y) differs from k(y, x)")
             replicas_apart(lambda m: pairs(m.points, m.points[..., :4, :]), mu, f"{name}.__call__")  # noqa: B023
-            if isinstance(local, FeatureKernel):
+            if isinstance(local, FeatureKernel) and local.definite:
                 derived = FeatureKernel.__call__(local, mu.points, nu.points)
                 same(
                     local(mu.points, nu.points),
@@ -40,16 +40,17 @@ def check_kernel(
                 )
             for source, x in ((mu, nu.points), (mu, mu.points), (large, large.points)):
                 for method, gradient in (("convolve", False), ("convolve_gradient", True)):
-                    expected = tiled_sum(pairs, source, x, gradient)
+                    expected = whole_sum(pairs, gradient, x, source.points, source.weights)
                     same(
                         getattr(kernel, method)(source, x),
                         expected,
                         f"{name}.{method} is not the sum over pairs",
                     )
             for gradient in (False, True):
-                expected = tiled_sum(pairs, mu, mu.points, gradient) - tiled_sum(
-                    pairs, nu, mu.points, gradient
+                own, theirs = (
+                    whole_sum(pairs, gradient, mu.points, m.points, m.weights) for m in (mu, nu)
                 )
+                expected = own - theirs
                 same(
                     kernel.witness(mu, nu, mu.points, gradient),
                     expected,

@@ -5,7 +5,7 @@ import math
 import torch
 
 from stochflow.dynamics import Dynamics, MeanFieldLangevin
-from stochflow.experiment.run.records import evaluate
+from stochflow.experiment.run.meters import evaluate
 from stochflow.functionals import Quadratic
 from stochflow.laws import Euclidean, Law, Measure, Normal, Space
 from stochflow.metrics import Metric, Snapshot

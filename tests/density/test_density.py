@@ -8,10 +8,10 @@ from scipy import linalg, special, stats
 
 import stochflow as sf
 from stochflow.density import Grid, evolve, stationary
+from stochflow.density.markov import propagate
 from stochflow.density.scheme import Scheme
 from stochflow.dynamics import SDE, McKeanVlasov, Underdamped
 from stochflow.functionals import Potential, Quadratic
-from stochflow.numerics.markov import propagate
 from stochflow_rbm import RBM
 from tests.support import close, desai_zwanzig, final, harmonic, kuramoto, langevin, within_errors
 

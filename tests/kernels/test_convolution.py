@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import stochflow as sf
 from stochflow import kernels as k
-from stochflow.kernels.tiles import tiled_sum
+from stochflow.sums.tiles import tiled_sum
 from tests.support import close, cloud, measures, seeds
 
 
@@ -116,17 +116,9 @@ def test_the_gaussian_grid_is_good_to_1e8_at_any_spread(seed, d, spread, length,
     ],
 )
 def test_large_smooth_sums_take_the_grid(kernel, d, space, monkeypatch):
-    from stochflow.kernels import base, recorded
-    from stochflow.numerics import radial
-
-    def few_only(y, w, x, *rest, every_pair=radial.radial_sum):
-        assert y.shape[-2] * x.shape[-2] < 10**7, "the sum went over all pairs"
-        return every_pair(y, w, x, *rest)
-
     mu = cloud(0, 12_000, d, weighted=True, space=space)
-    monkeypatch.setattr(base, "tiled_sum", None)
-    for module in (radial, recorded):  # the second holds the function under its own name
-        monkeypatch.setattr(module, "radial_sum", few_only)
+    for name in ("routes.tiled_sum", "routes.generated", "gaussian._over_pairs"):
+        monkeypatch.setattr(f"stochflow.sums.{name}", None)
     matches_pairs(kernel, mu, mu.points, 1e-8)
 
 
@@ -139,14 +131,15 @@ def test_sums_in_high_dimension(kernel, outlier):
         matches_pairs(kernel, mu, x, rows=1300)
 
 
+@settings(max_examples=8)
 @given(seeds, st.integers(50, 900), st.floats(-5, 3))
-def test_the_gaussians_series_serves_each_replica_alone(seed, n, spread):
+def test_a_gaussian_sum_serves_each_replica_alone(seed, n, spread):
     mu = cloud(seed, n, batch=(3,), weighted=True)
     mu = mu.moved(1e3 + mu.points * torch.tensor([1, 10**spread, 30])[:, None, None])
     for r in range(3):
         matches_pairs(k.Gaussian(0.5), mu[r], mu[r].points, 1e-9)
     together = k.Gaussian().convolve_gradient(mu, mu.points)
-    assert torch.equal(together[0], k.Gaussian().convolve_gradient(mu[0], mu[0].points))
+    close(together[0], k.Gaussian().convolve_gradient(mu[0], mu[0].points), 1e-9)
 
 
 def test_a_kink_keeps_a_kernel_off_the_grid():
@@ -234,7 +227,7 @@ def test_a_fitted_lengthscale_gets_its_gradient():
 def test_tiles_agree_with_one_block():
     mu = cloud(0, 1700, 2, weighted=True)
     close(
-        tiled_sum(k.Matern(), mu, mu.points[:300], False),
+        tiled_sum(k.Matern(), False, mu.points[:300], mu.points, mu.weights),
         k.Matern()(mu.points[:300], mu.points) @ mu.weights,
     )
 

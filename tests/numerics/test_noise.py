@@ -95,11 +95,11 @@ def test_the_integral_of_the_path_has_its_joint_law():
     assert within_errors(source.integral() * source.increment(), 2)
 
 
-@given(st.floats(-50, 50), st.floats(1e-300, 1e300), st.floats(0, 590))
+@given(st.floats(-0.25, 0.25), st.floats(1e-300, 1e300), st.floats(0, 590))
 def test_elementary_functions_match_the_c_library(turns, positive, exponent):
-    angle = 2 * math.pi * (turns % 1)
+    angle = 2 * math.pi * turns
     assert np.allclose(
-        elementary.unit_circle(turns), (math.cos(angle), math.sin(angle)), rtol=0, atol=3e-15
+        elementary.half_circle(2 * turns), (math.cos(angle), math.sin(angle)), rtol=0, atol=3e-15
     )
     assert math.isclose(elementary.log(positive), math.log(positive), rel_tol=2e-15)
     assert math.isclose(elementary.decay(exponent), math.exp(-exponent), rel_tol=2e-15)

@@ -79,6 +79,12 @@ class Contents:
         return self.provenance["status"]
 
     @property
+    def routes(self) -> dict[str, str]:
+        """How a single run took its "step", each kernel sum and each metric, and why if slowly."""
+        self._require_single("routes")
+        return dict(self.provenance.get("routes", {}))
+
+    @property
     def failures(self) -> list[tuple[dict[str, Any], str]]:
         """The points of a sweep that failed, each with its error."""
         return [

@@ -49,6 +49,7 @@ def assemble(run: "Run", status: str) -> Result:
         "chains": run.chains.count,
         "space": describe(mu.space),
         "parameters": run.parameters,
+        "routes": run.routes(),
         "versions": versions(),
     }
     graphs = {

@@ -22,6 +22,10 @@ def chain_count(particles: int, replicas: int, dimension: int) -> int:
     return min(particles, _MOST_CHAINS, _MOST_NUMBERS // (replicas * dimension))
 
 
+def _spacing(record: int) -> int:
+    return 1 << (record // _MOST_DRAWS).bit_length()
+
+
 class Chains:
     """`draws[k]` holds the positions of `count` particles at record k, for evenly spaced k.
 
@@ -32,14 +36,20 @@ class Chains:
         self.count, self._weights = count, weights
         self.draws: dict[int, Tensor] = {}
 
+    def next_due(self, record: int, final: int) -> int:
+        """The next record whose positions will still be kept at the `final` one."""
+        spacing = _spacing(max(final, record))
+        return (record // spacing + 1) * spacing if self.count > 1 else max(final, record) + 1
+
+    def is_due(self, record: int) -> bool:
+        """Whether the positions at this record are still wanted."""
+        return self.count > 1 and record % _spacing(record) == 0 and record not in self.draws
+
     def add(self, record: int, mu: Measure) -> None:
-        """Keep the positions at this record, if it is their turn."""
-        spacing = 1 << (record // _MOST_DRAWS).bit_length()
-        if record % spacing or not 1 < self.count <= mu.size:
-            return
+        """Keep the positions at a record that is due."""
         # Weights that change can move mass between wells that no particle leaves.
-        if mu.equal_weights or torch.equal(mu.weights, self._weights):
-            self.draws = {k: x for k, x in self.draws.items() if k % spacing == 0}
+        if self.count <= mu.size and (mu.equal_weights or torch.equal(mu.weights, self._weights)):
+            self.draws = {k: x for k, x in self.draws.items() if k % _spacing(record) == 0}
             self.draws[record] = sampled(mu.points.detach(), self.count)
 
     def variables(

@@ -19,7 +19,7 @@ from stochflow.experiment.run.fingerprint import (
     probe_sketches,
     sketch,
 )
-from stochflow.experiment.run.records import evaluate
+from stochflow.experiment.run.meters import evaluate
 from stochflow.experiment.run.sigterm import Terminable
 from stochflow.integrators import State
 from stochflow.io.files import discard_drafts, require_writable
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from stochflow.experiment.run.loop import Run
 
 # These may change between the parts of one run. Metrics are compared by their values.
-_FREE = ("steps", "seed", "device", "check_step", "stop", "metrics")
+_FREE = ("steps", "seed", "device", "check_step", "stop", "metrics", "compiled")
 
 _REVISION = 2  # of the built-in estimates. Files from before 0.3.0 name none, and are of the first.
 _REVISED_METRICS = ("KL", "Entropy", "FreeEnergy", "Particles")
@@ -106,7 +106,7 @@ class Checkpoint(Terminable):
         values = {n: np.moveaxis(self.stored[n][1], len(mu.batch), 0)[keep] for n in e.metrics}
         if len(steps) and steps[-1] == step:
             self._require_same_metrics(run, [n for n in e.metrics if n not in revised], slack)
-        run.records.restore(steps[keep], np.array([e.time(int(k)) for k in steps[keep]]), values)
+        run.records.extend(steps[keep], [e.time(int(k)) for k in steps[keep]], values)
         self._written, self.stored = (step, len(steps)), {}
         discard_drafts(self.path)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from stochflow.dynamics.calculus import kick, scattered
-from stochflow.experiment.run.records import evaluate
+from stochflow.experiment.run.meters import evaluate
 from stochflow.integrators import State
 from stochflow.numerics.noise import Noise
 
@@ -56,7 +56,9 @@ def probe_sketches(run: "Run", start: State, steps: np.ndarray) -> dict[str, lis
         run, states["far"], "far", [0]
     )
     with contextlib.suppress(Exception):  # the run itself will report it
-        sketches["the integrator's first step"] = sketch(run.advance(start, 0, 1).measure.points)
+        sketches["the integrator's first step"] = sketch(
+            run.stepper.advance(start, 0, 1).measure.points
+        )
     seeded = run.seeded("sketch")
     for name, metric in run.experiment.metrics.items():
         for label, state in ({"initial": start} | states).items():

@@ -1,29 +1,34 @@
 """One run of an experiment: the loop, and what it keeps."""
 
+import contextlib
 import math
 import sys
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import torch
 from tqdm import tqdm
 
+from stochflow import compiler
 from stochflow.errors import InputError, RunError, WriteError
 from stochflow.experiment.results.provenance import describe
 from stochflow.experiment.results.result import Result
 from stochflow.experiment.run import preflight
 from stochflow.experiment.run.assembly import assemble
+from stochflow.experiment.run.auditing import Audit
 from stochflow.experiment.run.chains import Chains, chain_count
+from stochflow.experiment.run.meters import Meter
 from stochflow.experiment.run.records import Records
 from stochflow.experiment.run.stability import Guard
 from stochflow.experiment.run.stepping import Stepper
-from stochflow.integrators import State
+from stochflow.integrators import Integrator, State
 from stochflow.laws import Atoms, Measure
 from stochflow.metrics import Snapshot
 from stochflow.numerics.inputs import all_finite
 from stochflow.numerics.memory import require_memory
 from stochflow.numerics.noise import Noise
-from stochflow.numerics.seeding import Seeded
+from stochflow.numerics.seeding import Seeded, borrowed_generators
 
 if TYPE_CHECKING:
     from stochflow.experiment.definition import Experiment
@@ -46,11 +51,28 @@ def progress_bar(total: int, unit: str, progress: bool | None, initial: int = 0)
     )
 
 
+@contextlib.contextmanager
+def running(experiment: "Experiment", differentiable: bool) -> Iterator[compiler.Cache]:
+    """torch's modes and generators as a run needs them, whatever the caller has set."""
+    device, is_usual = experiment.device, torch.get_default_device().type == "cpu"
+    with (
+        torch.inference_mode(False),
+        torch.set_grad_enabled(differentiable),
+        contextlib.nullcontext() if is_usual else torch.device(device),
+        borrowed_generators(device),
+        compiler.Cache(compiled=experiment.compiled).opened() as cache,
+    ):
+        yield cache
+
+
 class Run:
     """`position` is the last step known to be finite, and the state there."""
 
-    def __init__(self, experiment: "Experiment", seed: int, part: range | None) -> None:
+    def __init__(
+        self, experiment: "Experiment", seed: int, part: range | None, cache: compiler.Cache
+    ) -> None:
         self.experiment = e = experiment
+        self.cache = cache
         self.seed, self.part = seed, range(e.replicas) if part is None and e.replicas else part
         shape = (*([len(self.part)] if self.part else []), e.particles, e.dimension)
         needed = preflight.WORKING_COPIES * math.prod(shape) * e.dtype.itemsize
@@ -66,14 +88,22 @@ class Run:
         self.noise = self._noise(mu.points, probe(0, e.dynamics.brownian_motions, 0.0, mu))
         self.position = 0, self.seeded("start")(0, e.integrator.start, e.dynamics, mu, self.noise)
         self._initial_size = mu.points.detach().abs().max().item()
-        self.stepper = Stepper(e, self.position[1], self.noise)
-        self.advance = self.stepper.advance
+        model = (e.dynamics, e.integrator)
+        self.stepper = Stepper(self._step, model, self.noise, self.seeded("step"), self._obstacle())
+        refreshes = type(e.integrator).refresh is not Integrator.refresh
+        self._watch = compiler.Proof(*model, contents=True) if refreshes else None
         self.guard = Guard(e.dynamics, e.integrator, e.dt, e.steps, e.check_step, self.position[1])
 
         self.every = e.record_every if e.metrics or e.stop else max(e.record_every, e.steps)
-        self.records = Records(
-            e.metrics, self.snapshot(*self.position), e.steps // self.every + 2, self.seeded
-        )
+        self._seen: tuple[State | None, Measure] = None, mu
+        first = self.snapshot(*self.position)
+        self.meters = {
+            name: Meter(
+                name, metric, self.snapshot, first, self.stepper, self.seeded(f"metric {name}")
+            )
+            for name, metric in e.metrics.items()
+        }
+        self.records = Records(self.meters, self.position[1], e.steps // self.every + 2)
         require_memory("this run", 2 * self.records.bytes, "raise record_every")
         self.records.allocate()
         independent = bool(e.metrics) and not e.dynamics.interacts
@@ -86,6 +116,24 @@ class Run:
         return Seeded(
             stream, self.seed, self.part.start if self.part else 0, self.experiment.device
         )
+
+    def _obstacle(self) -> str | None:
+        e = self.experiment
+        if not e.compiled:
+            return "compiled=False"
+        if torch.is_grad_enabled():
+            return "differentiable=True"
+        return None if e.device.type == "cpu" else f"it is on {e.device}"
+
+    def _step(self, state: State, step: Any, noise: Noise) -> State:
+        e = self.experiment
+        seen = e.dynamics.minibatch(noise) if e.integrator.minibatches else e.dynamics
+        return e.integrator.step(seen, state, e.time(step), e.dt, noise)
+
+    def routes(self) -> dict[str, str]:
+        """How the step, each kernel sum and each metric have been computed."""
+        metrics = {f"metric {name}": meter.route for name, meter in self.meters.items()}
+        return {"step": self.stepper.route} | self.cache.routes | metrics
 
     def _noise(self, like: torch.Tensor, width: int | None = None) -> Noise:
         e, first = self.experiment, self.part.start if self.part else 0
@@ -111,11 +159,11 @@ class Run:
         return mu.moved(mu.points)
 
     def snapshot(self, step: int, state: State) -> Snapshot:
-        """What metrics see of a state."""
+        """What metrics see of a state. They share one measure, and so its sorts."""
+        if self._seen[0] is not state:
+            self._seen = state, self.experiment.dynamics.observe(state.measure)
         e = self.experiment
-        return Snapshot(
-            e.dynamics.observe(state.measure), e.time(step), e.dynamics, state.extras, e.initial
-        )
+        return Snapshot(self._seen[1], e.time(step), e.dynamics, state.extras, e.initial)
 
     def finish(self, progress: bool | None, store: "Checkpoint | None") -> Result:
         """Resume if there is a checkpoint, and run to the end."""
@@ -144,8 +192,11 @@ class Run:
         e, records, guard = self.experiment, self.records, self.guard
         (step, state), stride = self.position, 1
         seeded_probe, seeded_rule = self.seeded("probe"), self.seeded("stop")
-        least = 8 if self.stepper.fused else 1  # the machine's first and last step cost the most
+        audit = Audit(self.stepper, [m.variants for m in self.meters.values()], self.position)
         while True:
+            if not audit.passes(step, state):
+                step, state = self.position = audit.trusted
+                records.drop_after(step)
             at_record = step % self.every == 0 or step == e.steps
             # Looking at the particles stalls a GPU, so there it waits for a record.
             probing = 0 < step >= guard.due and (at_record or e.device.type == "cpu")
@@ -155,33 +206,73 @@ class Run:
                     self._explain_blow_up(step)
                     raise RunError(f"particles became infinite or NaN by step {step}; lower dt")
                 self.position = step, state
-                if at_record and not (records.count and records.steps[records.count - 1] == step):
-                    records.add(step, snapshot := self.snapshot(step, state))
-                    if step % self.every == 0:
-                        self.chains.add(step // self.every, snapshot.measure)
+                if at_record:
+                    self._record(step, state)
                 if probing:
                     seeded_probe(step, guard.probe, state, step, e.time(step))
                 if at_record and e.stop and seeded_rule(step, e.stop, records.so_far()):
                     return "stopped by rule"
                 if step == e.steps:
                     return "finished"
+                if at_record:
+                    self.position = step, (state := self._after_users_code(step, state))
                 if store and saving:
                     store.write(self, assemble(self, "running"))
-            last = min(step + stride, (step // self.every + 1) * self.every, e.steps)
+            last = min(step + stride, e.steps)
             last = min(last, guard.due) if guard.due > step else last
             began = time.perf_counter()
-            try:
-                state = self.advance(state, step, last)
-            except Exception as error:
-                self._explain_blow_up(last)  # a user's function may have met the infinities first
-                if preflight.left_support(error):
-                    raise RunError(
-                        f"at step {self.position[0] + 1}, {preflight.left_support(error)}"
-                    ) from error
-                raise
+            last, state = self._advance(step, state, last, keeps_draws=store is not None)
             bar.update(last - step)
             pace = (time.perf_counter() - began) / (last - step)
-            step, stride = last, min(2 * stride, max(least, int(_SLICE_SECONDS / (pace + 1e-9))))
+            least = 8 if self.stepper.variants.programs else 1  # a block ends with a copy
+            step, stride = last, min(4 * stride, max(least, int(_SLICE_SECONDS / (pace + 1e-9))))
+
+    def _record(self, step: int, state: State) -> None:
+        if not self.records.has(step):
+            self.records.add(step, self.experiment.time(step), state)
+        if step % self.every == 0 and self.chains.is_due(step // self.every):
+            self.chains.add(step // self.every, self.snapshot(step, state).measure)
+
+    def _after_users_code(self, step: int, state: State) -> State:
+        """A metric or a stopping rule may have changed the model."""
+        e, meters = self.experiment, self.meters.values()
+        if e.stop or not all(meter.is_ours or meter.was_compiled for meter in meters):
+            if packing := self.stepper.packing(state):
+                packing.spoil()  # it may also have written to the extras
+            for variants in (self.stepper.variants, *(meter.variants for meter in meters)):
+                variants.forget_if_changed()
+            if self._watch and not self._watch.is_current():
+                state = self.seeded("refresh")(
+                    step, e.integrator.refresh, e.dynamics, state, e.time(step)
+                )
+                self._watch = compiler.Proof(e.dynamics, e.integrator, contents=True)
+        return state
+
+    def _advance(self, step: int, state: State, last: int, keeps_draws: bool) -> tuple[int, State]:
+        """Go towards step `last`, and stop at any record that needs Python."""
+        e, every, meters = self.experiment, self.every, self.meters.values()
+        record = step // every
+        if meters and not e.stop and all(m.was_compiled and m.variants.programs for m in meters):
+            observers = [meter.variants.programs[0] for meter in meters]
+            end = min(
+                last, every * self.chains.next_due(record, 0 if keeps_draws else e.steps // every)
+            )
+            if reached := self.stepper.advance_observed(state, step, end, observers, every):
+                steps = range((record + 1) * every, reached[0] + 1, every)
+                values = {
+                    n: p.kept(len(steps))[0] for n, p in zip(self.meters, observers, strict=True)
+                }
+                self.records.extend(steps, [*map(e.time, steps)], values)
+                self.position = reached
+                return reached
+        last = min(last, (record + 1) * every)
+        try:
+            return last, self.stepper.advance(state, step, last)
+        except Exception as error:
+            self._explain_blow_up(last)  # a user's function may have met the infinities first
+            if cause := preflight.left_support(error):
+                raise RunError(f"at step {self.position[0] + 1}, {cause}") from error
+            raise
 
     def _explain_blow_up(self, until: int) -> None:
         """Replay from the last finite state, to find the first step that is not finite."""
@@ -189,7 +280,7 @@ class Run:
         for step in range(first + 1, until + 1):
             before = state.measure.points
             try:
-                state = self.advance(state, step - 1, step)
+                state = self.stepper.advance(state, step - 1, step)
             except Exception:
                 return
             if not all_finite(state.measure.points):

@@ -8,20 +8,36 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics
-from stochflow.dynamics.calculus import agree, kick, require_weighted, scattered
+from stochflow.dynamics.calculus import agree, kick, require_weighted, sampled, scattered
 from stochflow.dynamics.equations import ambiguous_matrix, fits
 from stochflow.errors import InputError
 from stochflow.laws import Measure
+from stochflow.numerics import memo
 from stochflow.numerics.inputs import all_finite, real
 from stochflow.numerics.noise import Noise
+
+_SAMPLE = 101
 
 WORKING_COPIES = 16
 """Arrays of the particles' size that a step and a stability probe may hold at once."""
 
 
+def check_dynamics(dynamics: Dynamics, mu: Measure, later: float = 0.0) -> None:
+    """Check shapes, finiteness, and that replicas keep apart, on a sample if one will do.
+
+    A force between all pairs of many particles may not fit into memory in torch.
+    """
+    if mu.size > 4 * _SAMPLE:
+        weights = sampled(mu.weights[..., None], _SAMPLE)[..., 0]
+        weights = weights / weights.sum(-1, keepdim=True)
+        few = Measure.unchecked(sampled(mu.points, _SAMPLE), weights, mu.space, mu.equal_weights)
+        if memo.on_sample(dynamics, lambda: _check(dynamics, few, later) or True):
+            return
+    _check(dynamics, mu, later)
+
+
 @torch.no_grad()
-def check_dynamics(dynamics: Dynamics, mu: Measure, dt: float = 0.0) -> None:
-    """Check shapes, finiteness, and that replicas keep apart."""
+def _check(dynamics: Dynamics, mu: Measure, dt: float = 0.0) -> None:
     mu = mu.with_points(x := mu.points.detach().clone())
     with _explained(x.dtype):
         for t in (0.0, dt):  # a coefficient may vanish at the start

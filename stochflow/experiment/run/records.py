@@ -1,17 +1,18 @@
 """The values of the metrics over a run."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from stochflow.errors import InputError
-from stochflow.metrics.base import MetricLike, Snapshot
-from stochflow.metrics.fusing import as_recorded
-from stochflow.numerics.seeding import Seeded
+from stochflow.experiment.run.meters import Meter
+from stochflow.integrators import State
+from stochflow.metrics.base import MetricLike
 
 RESERVED = re.compile(
     r"time|replica|coordinate|particle|(final|target|floor|state|axis|packed|chains|mixing)__.*"
@@ -53,46 +54,15 @@ def valid_metrics(metrics: Any) -> dict[str, MetricLike]:
     return {valid_name("metric", name): metric for name, metric in metrics.items()}
 
 
-def evaluate(name: str, metric: MetricLike, snapshot: Snapshot) -> Tensor:
-    """A metric's value as a real tensor that starts with the replica axes."""
-    points, batch = snapshot.measure.points, snapshot.measure.batch
-    version, value = points._version, metric(snapshot)
-    if points._version != version:
-        raise InputError(f"the metric {name!r} changes the particles in place; work on a copy")
-    if not isinstance(value, Tensor):
-        if np.asarray(value).dtype.kind not in "biuf":
-            raise InputError(f"the metric {name!r} must return real numbers, got {value!r:.80}")
-        value = torch.tensor(np.asarray(value, float))
-    if value.is_complex() or value.shape[: len(batch)] != batch:
-        raise InputError(
-            f"the metric {name!r} must return real values with a leading axis {list(batch)} for "
-            f"the replicas, got {value.dtype} of shape {list(value.shape)}; reduce over the last "
-            "axes only"
-        )
-    return value
-
-
 class Records:
     """`values[name][:count]` holds a metric's records, and `steps[:count]` when they were taken."""
 
-    def __init__(
-        self,
-        metrics: Mapping[str, MetricLike],
-        first: Snapshot,
-        capacity: int,
-        seeded: Callable[[str], Seeded],
-    ) -> None:
-        metrics = {name: as_recorded(metric) for name, metric in metrics.items()}
-        self.metrics, self.count = metrics, 0
-        self._seeded = {name: seeded(f"metric {name}") for name in metrics}
-        self.first = {name: self._value(name, 0, first) for name in metrics}
-        self.capacity = capacity
+    def __init__(self, meters: Mapping[str, Meter], start: State, capacity: int) -> None:
+        self.meters, self.capacity, self.count = meters, capacity, 0
+        self.first = {name: meter.read(start, 0) for name, meter in meters.items()}
         self.graphs: dict[str, list[Tensor]] = (
-            {name: [] for name in metrics} if torch.is_grad_enabled() else {}
+            {name: [] for name in meters} if torch.is_grad_enabled() else {}
         )
-
-    def _value(self, name: str, step: int, snapshot: Snapshot) -> Tensor:
-        return self._seeded[name](step, evaluate, name, self.metrics[name], snapshot)
 
     @property
     def bytes(self) -> int:
@@ -106,10 +76,10 @@ class Records:
             name: np.empty((self.capacity, *value.shape)) for name, value in self.first.items()
         }
 
-    def add(self, step: int, snapshot: Snapshot) -> None:
+    def add(self, step: int, time: float, state: State) -> None:
         """Record every metric, or none if one of them fails."""
-        for name in self.metrics:
-            value = self._value(name, step, snapshot) if step else self.first[name]
+        for name, meter in self.meters.items():
+            value = meter.read(state, step) if step else self.first[name]
             if value.shape != self.first[name].shape:
                 raise InputError(
                     f"the metric {name!r} changed shape from {list(self.first[name].shape)} to "
@@ -118,17 +88,26 @@ class Records:
             self.values[name][self.count] = value.numpy(force=True) if value.ndim else value.item()
             if self.graphs:
                 self.graphs[name].append(value)
-        self.steps[self.count], self.times[self.count] = step, snapshot.time
+        self.steps[self.count], self.times[self.count] = step, time
         self.count += 1
 
-    def restore(
-        self, steps: np.ndarray, times: np.ndarray, values: Mapping[str, np.ndarray]
+    def extend(
+        self, steps: ArrayLike, times: Sequence[float], values: Mapping[str, np.ndarray]
     ) -> None:
-        """Take over earlier records."""
-        self.count = n = len(steps)
-        self.steps[:n], self.times[:n] = steps, times
+        """Add records that were taken elsewhere."""
+        rows = slice(self.count, self.count + len(times))
+        self.steps[rows], self.times[rows] = steps, times
         for name, array in self.values.items():
-            array[:n] = values[name]
+            array[rows] = values[name]
+        self.count = rows.stop
+
+    def has(self, step: int) -> bool:
+        """Whether the latest record is of this step."""
+        return self.count > 0 and self.steps[self.count - 1] == step
+
+    def drop_after(self, step: int) -> None:
+        """Forget the records of later steps."""
+        self.count = int(np.searchsorted(self.steps[: self.count], step, "right"))
 
     def so_far(self) -> dict[str, np.ndarray]:
         """The records, and their times under "time"."""

@@ -17,10 +17,10 @@ from functools import partial
 import jax.numpy as jnp
 import numpy as np
 import torch
+from stochflow.metrics.fusing import as_recorded
 
 import stochflow as sf
 from stochflow import metrics as m
-from stochflow.metrics.fusing import as_recorded
 from tests.benchmarks.matrix import estimators as peers
 from tests.benchmarks.matrix import runs, scripts
 from tests.benchmarks.matrix.cells import SIZES, Cell, Row

@@ -2,11 +2,12 @@
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import stochflow as sf
 from stochflow import functionals as f
 from stochflow import kernels as k
-from stochflow.functionals.replay import HostWatch, Replay, is_frozen
 from tests.support import close, cloud, experiment, final, langevin, needs_gpu
 
 FIT = f.MMD(k.Gaussian([1, 2]) + k.Cosine([1, 1]), cloud(0, 5, 2)) + f.Quadratic([1, 2])
@@ -21,59 +22,37 @@ RUNS = [
 ]
 
 
+class HostWatch(TorchDispatchMode):
+    """Lists the operations that read from the device or copy to it."""
+
+    def __init__(self, device):
+        super().__init__()
+        self.device, self.touches = device, []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        tensors = [t for t in tree_leaves((args, kwargs, result)) if isinstance(t, torch.Tensor)]
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+        copies = (
+            t.device != self.device and (t.ndim or "copy" in function.name()) for t in tensors
+        )
+        if waits & set(function.tags) or any(copies):
+            self.touches.append(function.name())
+        return result
+
+
 def dimension(dynamics):
     return getattr(getattr(dynamics, "functional", None), "dimension", 2)
-
-
-@pytest.mark.parametrize(("dynamics", "name"), RUNS)
-@torch.no_grad()
-def test_a_step_neither_reads_from_the_device_nor_copies_to_it(dynamics, name):
-    integrator, mu = (
-        sf.component("integrator", name)(),
-        cloud(0, 9, dimension(dynamics), batch=(2,), space=dynamics.space),
-    )
-    mu = dynamics.lift(mu, sf.Noise(0, mu.points))
-    start, like = integrator.start(dynamics, mu, sf.Noise(0, mu.points, 0.01)), mu.points.to("meta")
-    integrator.step(dynamics, start, 0.0, 0.01, sf.Noise(0, mu.points, 0.01))
-    state = sf.State(mu.like(like), {key: value.to("meta") for key, value in start.extras.items()})
-    noise = sf.Noise(0, like, 0.01)
-    for noise.step in range(2):
-        with HostWatch(like.device) as watch:
-            state = integrator.step(dynamics.minibatch(noise), state, 0.0, 0.01, noise)
-    assert watch.touches == []
-    assert state.measure.points.is_meta
 
 
 def test_the_loop_reads_nothing_between_records():
     def reads(steps):
         with HostWatch(torch.device("cpu")) as watch:
-            final(langevin(FIT), dimension=2, steps=steps, check_step=False)
+            final(langevin(FIT), dimension=2, steps=steps, check_step=False, compiled=False)
         return len(watch.touches)
 
     reads(1)
     assert reads(60) == reads(20) > 0
-
-
-def test_no_users_code_is_frozen_into_a_graph():
-    class Mine(k.Gaussian):
-        pass
-
-    assert is_frozen(FIT)
-    assert not is_frozen(FIT + f.Potential(torch.cos))
-    assert not is_frozen(f.Interaction(2 * Mine()))
-
-
-@pytest.mark.parametrize("faithful", [True, False])
-def test_a_graph_is_kept_only_if_it_gives_the_eager_result(faithful):
-    replayed = []
-
-    def record(function, example):
-        return lambda x: replayed.append(1) or function(x if faithful else example)
-
-    replay = Replay(f.Quadratic(2), mu := cloud(0, 5), record)
-    for step in range(20):
-        close(replay(mu.points + step), 2 * (mu.points + step))
-    assert len(replayed) == (5 if faithful else 1)
 
 
 @needs_gpu
@@ -88,9 +67,3 @@ def test_a_gpu_gives_the_result_of_the_cpu(dynamics, name):
     cpu, gpu = (experiment(dynamics, device=device, **options).run() for device in ("cpu", "cuda"))
     close(gpu.final.points.cpu(), cpu.final.points, 1e-8)
     close(gpu["m"].values, cpu["m"].values, 1e-8)
-
-
-@needs_gpu
-def test_a_small_run_on_a_gpu_uses_a_graph():
-    final(langevin(FIT), dimension=2, steps=40, device="cuda")
-    assert FIT._replay.run.__name__ == "replay"

@@ -1,4 +1,4 @@
-"""The machine's steps are those of torch, whatever the model does."""
+"""Compiled steps are those of torch, whatever the model does."""
 
 import dataclasses
 import math
@@ -8,7 +8,7 @@ import torch
 
 import stochflow as sf
 from stochflow.dynamics import SDE, McKeanVlasov, MeanFieldLangevin, Underdamped
-from stochflow.experiment.run.loop import Run
+from stochflow.experiment.run.loop import Run, running
 from stochflow.functionals import Potential, Quadratic
 from tests.support import close
 
@@ -73,26 +73,26 @@ def tensors(state):
     return [state.measure.points, *state.extras.values()]
 
 
-def is_fused(experiment):
-    with torch.no_grad():
-        return Run(experiment, 0, None).stepper.fused
+def is_compiled(experiment):
+    return experiment.explain().startswith("step: compiled")
 
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize(
     "size", [{"particles": 1}, {"particles": 701, "replicas": 2}, {"dtype": "float32"}]
 )
-@torch.no_grad()
-def test_the_machine_takes_torchs_steps_however_they_are_grouped(name, size):
+def test_compiled_steps_are_torchs_however_they_are_grouped(name, size):
     dynamics, options = CASES[name]
-    run = Run(build(dynamics, **options, **size), 5, None)
-    assert run.stepper.fused
-    start = run.position[1]
-    before = [x.clone() for x in tensors(start)]
-    whole = run.advance(start, 0, 20)
-    parts = run.advance(run.advance(run.advance(start, 0, 1), 1, 13), 13, 20)
-    run.stepper.fused = False
-    plain = run.advance(start, 0, 20)
+    experiment = build(dynamics, **options, **size)
+    with running(experiment, False) as cache:
+        run = Run(experiment, 5, None, cache)
+        start, advance = run.position[1], run.stepper.advance
+        before = [x.clone() for x in tensors(start)]
+        whole = advance(start, 0, 20)
+        parts = advance(advance(advance(start, 0, 1), 1, 13), 13, 20)
+        assert run.stepper.route.startswith("compiled") and "torch" not in run.stepper.route
+        run.stepper.variants.abandon("this is the reference")
+        plain = advance(start, 0, 20)
     for a, b, c in zip(tensors(whole), tensors(parts), tensors(plain), strict=True):
         assert torch.equal(a, b)
         close(a, c, 1e-4 if "dtype" in size else 1e-11)
@@ -103,7 +103,7 @@ def test_the_machine_takes_torchs_steps_however_they_are_grouped(name, size):
 def test_threads_change_nothing(name):
     dynamics, options = CASES[name]
     experiment, threads = build(dynamics, particles=20_001, **options), torch.get_num_threads()
-    assert is_fused(experiment)
+    assert is_compiled(experiment)
     try:
         finals = [torch.set_num_threads(k) or experiment.run().final.points for k in (1, 2)]
     finally:
@@ -132,7 +132,7 @@ def test_a_number_that_a_metric_changes_is_read_at_the_next_step():
 
     experiment = build(SDE(lambda t, x: settings["speed"], 0.0), metrics={"m": meddle})
     experiment = experiment.replace(initial=0.0, record_every=5)
-    assert is_fused(experiment)
+    assert is_compiled(experiment)
     settings["speed"] = 0.0
     close(experiment.run().final.points, torch.full((37, 3), 0.05 * (1 + 2 + 3 + 4)).double(), 1e-7)
 
@@ -144,11 +144,13 @@ def test_a_function_that_needs_the_time_as_a_float_gets_every_time(particles):
     close(end, torch.full_like(end, sum(0.01 * math.cos(k / 100) for k in range(20))), 1e-13)
 
 
-def test_a_step_that_the_stand_ins_cannot_take_is_taken_by_torch():
-    dynamics = SDE(lambda t, x: x.cumsum(-1) if 0.045 < t < 0.095 else -x, 1.0)
-    experiment = build(dynamics)
-    assert is_fused(experiment)
-    close(experiment.run().final.points, experiment.run(differentiable=True).final.points, 1e-13)
+def test_a_step_that_cannot_be_compiled_is_taken_by_torch_and_says_where():
+    dynamics = SDE(lambda t, x: -x * x.max().item() if t > 0.045 else -x, 1.0)
+    result = build(dynamics).run()
+    assert result.routes["step"].startswith("compiled")
+    assert "torch took 15, since it takes numbers out" in result.routes["step"]
+    assert "test_stepping.py:" in result.routes["step"]
+    close(result.final.points, build(dynamics, compiled=False).run().final.points, 1e-13)
 
 
 def test_an_error_in_a_later_step_comes_at_that_step():
@@ -229,9 +231,103 @@ def test_an_integrator_may_widen_the_dtype():
     assert experiment.run().final.points.dtype == torch.float64
 
 
-@pytest.mark.parametrize(
-    "drift",
-    [lambda t, x: -x if t < 1 else -x.atan(), lambda t, x: -(x.abs() ** (1 + t)) * x.sign()],
-)
-def test_a_model_that_would_be_recorded_anew_at_every_step_is_left_to_torch(drift):
-    assert not is_fused(build(SDE(drift, 1.0), particles=20_000))
+def test_a_branch_on_the_particles_is_followed_at_every_step():
+    dynamics = SDE(lambda t, x: -3 * x if x.mean() > 0.5 else 1 - x, 0.1)
+    experiment = build(dynamics, steps=300, check_step=False)
+    result = experiment.run()
+    assert "torch" not in result.routes["step"]
+    close(result.final.points, experiment.replace(compiled=False).run().final.points, 1e-11)
+
+
+def test_a_model_that_changes_at_every_step_is_soon_left_to_torch():
+    settings = {"speed": 0.0}
+
+    def meddle(snapshot):
+        settings["speed"] += 1
+        return 0
+
+    dynamics = SDE(lambda t, x: settings["speed"], 0.0)
+    result = build(dynamics, steps=100, metrics={"m": meddle}).replace(initial=0.0).run()
+    assert "too often" in result.routes["step"]
+    close(result.final.points, torch.full((37, 3), 0.01 * sum(range(1, 101))).double())
+
+
+def test_mala_forgets_the_energies_of_a_model_that_a_metric_has_changed():
+    rate = torch.ones((), dtype=torch.float64)
+
+    def control(snapshot):
+        return float(rate.fill_(4.0 if snapshot.time >= 1 else 1.0))
+
+    dynamics = MeanFieldLangevin(Potential(lambda x: rate * (x * x / 2 + 1).sum(-1)), temperature=1)
+    options = {"particles": 4000, "dimension": 1, "dt": 0.1, "steps": 60, "integrator": "mala"}
+    variance = build(dynamics, metrics={"rate": control}, **options).run().final.variance()
+    assert abs(variance - 0.25) < 4 * 0.25 * math.sqrt(2 / 4000)
+
+
+def test_compiled_code_that_goes_wrong_late_is_found_and_its_steps_are_taken_again(monkeypatch):
+    from stochflow.compiler.record import pointwise
+    from stochflow.experiment.run import auditing
+
+    monkeypatch.setitem(pointwise.ANY_DTYPE, "relu", lambda x: (x < 0).where(0, 2 * x))
+    monkeypatch.setattr(auditing, "_SHARE", math.inf)
+    dynamics = SDE(lambda t, x: 1 - (x - 3).relu(), 0.0)
+    experiment = build(dynamics, steps=600, metrics={"mean": sf.metrics.Mean()}, record_every=50)
+    result, plain = experiment.run(), experiment.replace(compiled=False).run()
+    assert "disagreed with torch" in result.routes["step"]
+    close(result["mean"].values, plain["mean"].values)
+
+
+def test_forces_between_all_pairs_need_no_matrix_of_pairs():
+    def alignment(t, x, mu):
+        gaps = x[..., None, :, :] - x[..., :, None, :]
+        return (gaps / (1 + gaps.square().sum(-1, keepdim=True))).mean(-2)
+
+    experiment = build(McKeanVlasov(alignment, 0.1), particles=6000, steps=2, check_step=False)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        assert experiment.run().routes["step"] == "compiled into 1 pass"
+    assert max(event.cpu_memory_usage for event in profile.events()) < 8 * 6000**2 / 10
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.device("meta")])
+def test_torchs_modes_change_no_run(mode):
+    def run():
+        functional = sf.functionals.MMD(sf.kernels.Gaussian(), [[0.0, 0, 1]]) + WELL
+        return build(MeanFieldLangevin(functional, 0.5))
+
+    experiment = run()
+    with mode():
+        final = (run() if mode is torch.inference_mode else experiment).run().final.points
+    assert torch.equal(final, experiment.run().final.points)
+
+
+def test_a_second_run_sees_parameters_and_code_that_have_changed():
+    def well(x):
+        return x.square().sum(-1)
+
+    stiffness = torch.ones((), dtype=torch.float64, requires_grad=True)
+    experiments = [
+        build(MeanFieldLangevin(functional, 1.0), dimension=1, metrics={"m": metric})
+        for functional, metric in (
+            (Quadratic(stiffness), sf.metrics.Wasserstein()),
+            (Potential(well), sf.metrics.Objective()),
+        )
+    ]
+    before = [experiment.run()["m"].values for experiment in experiments]
+    stiffness.data.fill_(9.0)
+    well.__code__ = (lambda x: 5 * x.square().sum(-1)).__code__
+    fresh = experiments[0].replace(dynamics=MeanFieldLangevin(Quadratic(9.0), 1.0))
+    close(experiments[0].run()["m"].values, fresh.run()["m"].values)
+    close(experiments[1].run()["m"].values[0], 5 * before[1][0])
+
+
+def test_a_sweep_over_a_parameter_reuses_the_machine_code():
+    from stochflow.compiler.cpu.machine import compiled
+
+    def run(depth, particles):
+        potential = Potential(lambda x: depth * (x * x - 1.5).square().sum(-1))
+        build(MeanFieldLangevin(potential, depth), particles=particles).run()
+
+    run(0.3, 500)
+    misses = compiled.cache_info().misses
+    run(0.4, 700)
+    assert compiled.cache_info().misses == misses

@@ -1,0 +1,73 @@
+"""Records plain torch code, and turns it into machine code.
+
+`record` runs a function once and gives its `Recording`, which a `Program` then runs for other
+values, in the memory of a `Frame`. A `Proof` says whether the function's Python may be skipped, and
+a `Cache` holds what one run has worked out.
+"""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+from stochflow.compiler.cache import Cache, cached, caching
+from stochflow.compiler.cpu.frame import Frame
+from stochflow.compiler.cpu.program import Program
+from stochflow.compiler.graph.buffers import MAX_TICKS, Sizes
+from stochflow.compiler.graph.nodes import Node, Unsupported, in_order
+from stochflow.compiler.record import recording
+from stochflow.compiler.record.purity import Proof
+from stochflow.compiler.record.recorder import active
+from stochflow.compiler.record.recording import Function, Recording
+from stochflow.numerics.noise import Noise
+
+__all__ = [
+    "MAX_TICKS",
+    "Cache",
+    "Frame",
+    "Function",
+    "Node",
+    "Program",
+    "Proof",
+    "Recording",
+    "Sizes",
+    "Unsupported",
+    "cached",
+    "caching",
+    "in_order",
+    "opaque",
+    "record",
+]
+
+
+def record(
+    function: Function,
+    tensors: Sequence[Tensor],
+    proof: Proof,
+    sizes: Sizes,
+    step: int = 0,
+    noise: Noise | None = None,
+) -> Recording:
+    """Run `function(tensors, step, noise)` once. The `proof` covers all else that it reads."""
+    with caching() as cache:
+        notes = dict(cache.notes)
+        try:
+            return recording.record(function, tensors, proof, sizes, _evaluate, step, noise)
+        except Unsupported:
+            cache.notes = notes  # its sums will not be compiled after all
+            raise
+
+
+def opaque(
+    function: Callable[..., Tensor], label: str, shape: tuple[int, ...], *tensors: Tensor
+) -> Tensor:
+    """`function(*tensors)`, of this shape. A recording does not look inside, but calls it."""
+    if (recorder := active.get()) is None:
+        return function(*tensors)
+    return recorder.external(function, label, shape, *tensors)
+
+
+def _evaluate(partial: Recording, tensors: Sequence[Tensor], step: int) -> Tensor:
+    values = Program(partial, Frame(tensors, partial.sizes), steps=False)(tensors, step)
+    if values is None:
+        raise Unsupported("a value that it reads is beyond the range of the compiled functions")
+    return values[0]

@@ -1,0 +1,1 @@
+"""A recorded computation as scalar formulas inside loops. Nothing here names a machine."""

@@ -1,0 +1,1 @@
+"""Runs users' torch code once, and notes what it computes."""
