@@ -34,8 +34,21 @@ class ScaledBAR(NamedTuple):
         energy = (x @ self.Sigma * x.conj()).sum(-1).real + 1e-2 * abs(x) ** 2 @ np.diag(self.Sigma)
         return 0.5 * energy * (1 + np.linalg.norm(x, axis=-1))
 
-    def points(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        """`[n, d]` points on the imaginary axes, where a bounded holomorphic error is largest."""
+    def terms(self, x: np.ndarray) -> np.ndarray:
+        """−γ_0, then each γ_k: the BAR says that terms · (φ_0, φ_1, …, φ_d) = 0. `[n, 1 + d]`."""
+        return np.column_stack([-self.gamma_0(x), -x @ self.R])
+
+    def workloads(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rays on which one face alone is left in the BAR, and their slopes.
+
+        At x = s · rays[k], γ_0 / γ_k = 1 + s · slopes[k], so φ_0 can have a pole at −1 / slopes[k].
+        """
+        rays = np.linalg.inv(self.R)
+        rays /= abs(rays).max(1, keepdims=True)
+        return rays, (rays @ self.Sigma * rays).sum(1) / (-2 * rays @ self.mu)
+
+    def directions(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """`[n, d]` unit vectors: a few coordinates, a few workloads, about the sum, or all."""
         d = len(self.mu)
         dense = rng.choice([-1, 1], (n, d)) * rng.lognormal(0, 0.7, (n, d))
         rank, count = rng.random((n, d)).argsort(1), rng.geometric(0.55, (n, 1))
@@ -46,8 +59,45 @@ class ScaledBAR(NamedTuple):
         sums = sums + 0.4 * rng.random((n, 1)) * dense
         kind = rng.choice(4, (n, 1), p=[0.5, 0.2, 0.15, 0.15])
         direction = np.choose(kind, [few, workloads, sums, dense])
-        radius = np.exp(np.interp(rng.random((n, 1)), [0, 0.15, 1], np.log([0.003, 0.1, 30])))
-        return 1j * radius * direction / np.linalg.norm(direction, axis=1, keepdims=True)
+        return direction / np.linalg.norm(direction, axis=1, keepdims=True)
+
+    def points(
+        self, n: int, rng: np.random.Generator, radii: tuple[float, ...] = (0.003, 0.1, 30)
+    ) -> np.ndarray:
+        """`[n, d]` points on the imaginary axes, where a bounded holomorphic error is largest.
+
+        Their lengths are log-uniform: 15% between the first two `radii`, and the rest beyond.
+        """
+        directions = self.directions(n, rng)
+        return 1j * directions * np.exp(np.interp(rng.random((n, 1)), [0, 0.15, 1], np.log(radii)))
+
+    def balanced(self, x: np.ndarray, k: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """The points x, where each `chosen` one has its coordinate k moved so that γ_0 = 0.
+
+        There the faces alone must balance. A point stays if that would leave Re x ≥ 0.
+        """
+        rest, x = x * (np.arange(len(self.mu)) != k[:, None]), x.copy()
+        variance, slope = self.Sigma[k, k], (rest * self.Sigma[k]).sum(1) - self.mu[k]
+        root = (np.sqrt(slope**2 + 2 * variance * self.gamma_0(rest)) - slope) / variance
+        moved = chosen & (abs(rest).max(1) > 0.002) & (root.real >= 0)
+        x[moved, k[moved]] = root[moved]
+        return x
+
+    def in_layers(self, x: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+        """The points x, of which a `share` is stretched into boundary layers.
+
+        A slow coordinate acts on a fast one only while it is as small as the fast one. So the
+        layer lies at an x that is larger by the ratio of their speeds.
+        """
+        speed = np.sqrt(np.diag(self.Sigma))
+        fastest = speed[(abs(x) * speed).argmax(1), None]
+        depth = np.sqrt(rng.random((len(x), 1))) * (rng.random((len(x), 1)) < share)
+        return x * np.maximum(fastest / speed, 1) ** depth
+
+
+def log_uniform(bounds: tuple[float, float], n: int, rng: np.random.Generator) -> np.ndarray:
+    """A column of n numbers whose logarithms are uniform between those of the `bounds`."""
+    return bounds[0] * (bounds[1] / bounds[0]) ** rng.random((n, 1))
 
 
 def residual(rbm: "RBM", transform: BARTransform, *, seed: int = 0, points: int = 1000) -> float:

@@ -103,6 +103,13 @@ def weight_vector(weights: Any, d: int) -> np.ndarray:
     return w
 
 
+def multiple_of(aim: np.ndarray, weights: Any) -> float | None:
+    """The factor that turns the weights `aim` into `weights`, if there is one."""
+    w = weight_vector(weights, len(aim))
+    size = float(w.sum() / aim.sum())
+    return size if np.allclose(w, size * aim, rtol=1e-9, atol=0) else None
+
+
 def thresholds(t: Any) -> np.ndarray:
     """The points t ≥ 0 of a tail."""
     t = real_array("t", t)

@@ -6,6 +6,7 @@ import typer
 
 from stochflow.cli.options import Out, Overrides, Source
 from stochflow.cli.settings import read, spelling
+from stochflow.errors import InputError
 
 
 def rbm(
@@ -19,6 +20,10 @@ def rbm(
         list[float] | None,
         typer.Option("--quantile", metavar="Q", help="A quantile, such as 0.99. Repeatable."),
     ] = None,
+    sensitivity: Annotated[
+        bool,
+        typer.Option("--sensitivity", help="Also the answers' derivatives in mu, Sigma and R."),
+    ] = False,
     method: Annotated[
         str | None, typer.Option(metavar="M", help="A method's name. Default: auto.")
     ] = None,
@@ -41,6 +46,8 @@ def rbm(
         from stochflow_rbm.network.report import report
     else:
         from stochflow_rbm.report import report
+    if sensitivity and not any(spelling(key) == "mu" for key in settings):
+        raise InputError("--sensitivity needs a model that is given by mu, Sigma and R")
     report(
         settings,
         source,
@@ -52,4 +59,5 @@ def rbm(
         rtol=rtol,
         budget=budget,
         seed=seed,
+        **({"sensitivity": True} if sensitivity else {}),
     )

@@ -49,6 +49,7 @@ COMPONENTS = {
     "rbm-law": [
         ("combined", "laws.combined:CombinedLaw", "Several laws, each answering where it is best"),
         ("fitted", "laws.fitted:FittedLaw", "A transform, and the evidence for it"),
+        ("corrected", "laws.corrected:CorrectedLaw", "A fit that the adjoint has corrected"),
         ("checked", "solvers.neural:CheckedLaw", "A law with error bars from another"),
         ("sampled", "solvers.simulation:SampledLaw", "The record of simulated paths"),
     ],
@@ -56,7 +57,8 @@ COMPONENTS = {
         ("independent", "laws.independent:IndependentTransform", "Independent blocks"),
         ("product", "solvers.exact:ProductTransform", "Independent exponentials"),
         ("ridges", "solvers.holomorphic:RidgeTransform", "A holomorphic network"),
-        ("neural", "solvers.neural:NeuralTransform", "A trained network"),
+        ("neural", "solvers.neural:NeuralTransform", "A mixture of gamma products"),
+        ("chain", "solvers.neural:ChainTransform", "A product of matrices from a network"),
         ("tensor", "solvers.tensor:TensorTransform", "A tensor train"),
     ],
 }

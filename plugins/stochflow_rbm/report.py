@@ -15,14 +15,16 @@ from stochflow.io.files import atomic
 from stochflow.io.tables import table
 from stochflow.transforms import Estimate
 from stochflow_rbm import checks
+from stochflow_rbm.adjoint.sensitivity import require_differentiable
 from stochflow_rbm.laws.base import StationaryLaw
 from stochflow_rbm.model import RBM
 from stochflow_rbm.output import number, plain, shown
+from stochflow_rbm.report_sensitivity import Sensitivities
 from stochflow_rbm.solvers.base import Solver
 
 MODEL = "mu", "Sigma", "R"
 OPTIONS = "rtol", "budget", "seed", "assume_stable"
-KEYS = *MODEL, "weights", "tails", "quantiles", "method", "compare", *OPTIONS
+KEYS = *MODEL, "weights", "tails", "quantiles", "sensitivity", "method", "compare", *OPTIONS
 FILES = "law.nc", "tail.png", "rbm.json"
 FORMAT_VERSION = 1
 
@@ -53,6 +55,8 @@ def report(
     t = checks.thresholds(checks.real_array("tails", settings.get("tails", []))).ravel()
     q = checks.real_array("quantiles", settings.get("quantiles", [0.5, 0.95, 0.99]))
     q = checks.levels(q).ravel()
+    if sensitive := checks.switch("sensitivity", settings.get("sensitivity", False)):
+        require_differentiable(rbm)
     options = {key: settings[key] for key in OPTIONS if key in settings}
     settings.setdefault("method", "auto")
     solvers = [
@@ -69,8 +73,14 @@ def report(
     found |= _plain(law, answers[0], t, q)
     if beside:
         found["compare"] = _plain(beside[0], answers[1], t, q)
+    total = "sum" if (weights == 1).all() else "weighted sum"
+    tables = _tables([law, *beside], answers, t, q, total)
+    if sensitive:
+        slopes = Sensitivities.of(law, q, weights)
+        found["sensitivity"] = slopes.plain()
+        tables += "\n\n" + slopes.tables(rbm.R, weights, total)
     text = json.dumps(found, indent=2, allow_nan=False)
-    print(text if as_json else _tables([law, *beside], answers, t, q, weights))
+    print(text if as_json else tables)
 
     if out is not None or not as_json:
         from stochflow_rbm.laws.plot import plot
@@ -118,11 +128,11 @@ def _tables(
     answers: list[list[Estimate]],
     t: np.ndarray,
     q: np.ndarray,
-    weights: np.ndarray,
+    total: str,
 ) -> str:
-    law, total = laws[0], "sum" if (weights == 1).all() else "weighted sum"
+    law = laws[0]
     titles = [
-        ("coordinate", "mean", np.arange(len(weights))),
+        ("coordinate", "mean", np.arange(law.rbm.dimension)),
         ("t", f"P({total} > t)", t),
         ("q", f"quantile of the {total}", q),
     ]

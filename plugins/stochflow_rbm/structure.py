@@ -10,6 +10,9 @@ from stochflow_rbm.conditions import ROUNDING
 if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
 
+CROWDED = 1.2
+"""The `crowding` from which `tensor` failed on the set `calibration` of the benchmarks."""
+
 
 def restricted(rbm: "RBM", coordinates: np.ndarray) -> "RBM":
     """The model of a closed set of coordinates."""
@@ -63,3 +66,18 @@ def is_sparse(rbm: "RBM") -> bool:
     """Whether a coordinate has at most ten neighbours on average, weak ones counting for less."""
     links = dependence(rbm)
     return bool((links.sum(1) ** 2 / ((links**2).sum(1) + 1e-300)).mean() <= 10)
+
+
+def crowding(rbm: "RBM") -> float:
+    """How much more the coordinates rise and fall together than those of a product form do.
+
+    It is the largest eigenvalue of Σ − (R D⁻¹Λ + Λ D⁻¹Rᵀ) / 2, in units of each one's noise.
+    """
+    variances = np.diag(rbm.Sigma)
+    skew, size = rbm.R * variances / np.diag(rbm.R), np.sqrt(np.outer(variances, variances))
+    return float(np.linalg.eigvalsh((rbm.Sigma - (skew + skew.T) / 2) / (size + 1e-300))[-1])
+
+
+def is_dense(rbm: "RBM") -> bool:
+    """Whether the law is too far from a product for a tensor train of low rank."""
+    return not is_sparse(rbm) or crowding(rbm) > CROWDED

@@ -1,5 +1,7 @@
 """Generated models, the questions put to their laws, and the right answers."""
 
+import resource
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,23 @@ from tests.rbm import families
 from tests.rbm.families import Case
 
 KINDS = "mean", "covariance", "tail", "quantile"
+
+
+class Stopwatch:
+    """Times a block: by the wall, on both threads together, and on the calling thread alone."""
+
+    CLOCKS = time.perf_counter, time.process_time, time.thread_time
+
+    def __enter__(self):
+        self.began = np.array([clock() for clock in self.CLOCKS])
+        return self
+
+    def __exit__(self, *_):
+        self.wall, self.cpu, self.caller = [clock() for clock in self.CLOCKS] - self.began
+
+    def __str__(self):
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        return f"{self.wall:.1f} s (CPU {self.cpu:.1f}, caller {self.caller:.1f}), {peak:.2f} GB"
 
 
 def wall(rng, d):

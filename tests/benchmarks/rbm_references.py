@@ -21,11 +21,12 @@ from stochflow_rbm.solvers.simulation.paths import LEVELS, RATIO, STRIDE
 from stochflow_rbm.solvers.simulation.recording import SEGMENTS, Recorder
 from stochflow_rbm.solvers.simulation.solver import record_law
 from stochflow_rbm.solvers.simulation.times import Times
+from stochflow_rbm.work import Budget
 from tests.rbm.families import correlated
 
 FILE = Path(__file__).parents[1] / "rbm" / "stored" / "dense-references.json"
-STEPS = {3: 0.0016, 8: 0.003, 15: 0.004, 30: 0.0035}
-"""For each dimension, the step at which an hour's noise is about as large as the bias."""
+STEPS = {3: 0.0005, 8: 0.001, 15: 0.002, 30: 0.002}
+"""For each dimension, a step whose bias is well below the errors that are to be judged."""
 RELAXATIONS = 160
 """The length of each path of a run, after its warm-up."""
 
@@ -41,7 +42,7 @@ def run(d, number):
     times, start = Times.of(rbm, guess), np.tile(guess[:, None], (LEVELS, 1, LANES))
     recorder = Recorder(rbm, STEPS[d], start, np.ones(d) / guess.sum(), rng)
     strides = round(RELAXATIONS * times.slow / (STEPS[d] * STRIDE * SEGMENTS))
-    law = record_law(recorder, strides, times, np.inf)
+    law = record_law([recorder], strides, times, Budget(np.inf))
     grid, counts = law.histogram(np.ones(d))
     below = counts.sum(0).cumsum(-1)[:, :-1] / counts[:, 0].sum()
     levels = np.c_[law.averages.mean(0), [np.interp(0.99, cdf, grid) for cdf in below]]

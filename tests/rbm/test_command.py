@@ -76,3 +76,16 @@ def test_a_mistake_in_the_file_is_named(run, text, message):
     status, out, err = run("model.toml", text=text)
     assert (status, out) == (2, "")
     assert message in err
+
+
+def test_sensitivities_are_shown_on_request(run):
+    # The mean is 1 / |μ|, and the median is log 2 times that.
+    status, out, _ = run("model.toml", "--sensitivity", "--quantile", "0.5", "--out", "a")
+    by_drift, by_speed = (part.splitlines()[-1].split() for part in out.split("\n\n")[-2:])
+    assert status == 0
+    assert (float(by_drift[1]), float(by_speed[1])) == pytest.approx((1, -1), abs=1e-3)
+    text = QUEUE + "sensitivity = true\nquantiles = [0.5]"
+    found = json.loads(run("model.toml", "--json", text=text)[1])["sensitivity"]
+    assert found["means"]["Sigma"]["value"] == [[[pytest.approx(0.5, abs=1e-3)]]]
+    assert found["quantiles"][0]["mu"]["value"] == [pytest.approx(math.log(2), abs=1e-3)]
+    assert "sensitivity" not in json.loads(run("model.toml", "--json")[1])

@@ -22,6 +22,9 @@ class StationaryLaw(ABC):
     name: ClassVar[str] = ""
     """The name under which the class is registered as an `rbm-law`, for stored files."""
 
+    is_smooth: ClassVar[bool] = True
+    """Whether the transforms are free of sampling noise."""
+
     rbm: "RBM"
     method: str
     evidence: dict[str, float | str]
@@ -49,6 +52,27 @@ class StationaryLaw(ABC):
     @abstractmethod
     def quantile(self, q: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
         """The t with P(w·Z ≤ t) = q."""
+
+    def sensitivity(
+        self, of: str, q: ArrayLike | None = None, weights: ArrayLike | None = None
+    ) -> dict[str, Estimate]:
+        """The derivatives of the "mean", or of the "quantile" at q of w·Z, in the model's data.
+
+        The keys are "mu", "Sigma" and "R". The answer's axes come first and the parameter's last,
+        so `sensitivity("mean")["R"][i, j, k]` is ∂ E Z_i / ∂ R_jk. The entries for Σ are symmetric:
+        raising both Σ_jk and Σ_kj by h moves an answer by h times the sum of their two entries.
+        """
+        from stochflow_rbm.adjoint import sensitivity
+
+        sensitivity.require_question(of, q, weights)
+        sensitivity.require_differentiable(self.rbm)
+        if q is None:
+            return sensitivity.of_means(self.differentiable())
+        return sensitivity.of_quantiles(self.differentiable(), q, weights)
+
+    def differentiable(self) -> "StationaryLaw":
+        """The law that `sensitivity` works on. Its transforms must be smooth and quick."""
+        return self
 
     @functools.cached_property
     def accuracy(self) -> float:

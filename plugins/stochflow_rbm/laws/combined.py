@@ -53,6 +53,13 @@ class CombinedLaw(StationaryLaw):
     def quantile(self, q: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
         return self._of_sum(lambda law, w: law.quantile(q, w), weights)
 
+    def differentiable(self) -> StationaryLaw:
+        """The first member that has all coordinates and can serve as it is, if there is one."""
+        whole = (law for law in self.members if law.rbm.dimension == self.rbm.dimension)
+        return (
+            next((law for law in whole if law.is_smooth), None) or self.members[0].differentiable()
+        )
+
     def state(self) -> dict[str, Any]:
         return {"members": self.members, "supports": self.supports}
 

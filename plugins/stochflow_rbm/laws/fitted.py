@@ -69,7 +69,7 @@ class FittedLaw(StationaryLaw):
         deviation = np.sqrt(abs(w @ self._covariances[0] @ w)) + 1e-300
         nearby = t * np.exp(np.multiply.outer(_NEARBY, deviation / (t + deviation)))
         stretched = np.multiply.outer([1 / (1 + self.stretch), 1 + self.stretch], t)
-        tails = self._sum(self.transform, w).tail(np.concatenate([nearby, stretched]))
+        tails = self.of_sum(w).tail(np.concatenate([nearby, stretched]))
         value, around = tails.value[0], tails.value[: len(nearby)]
         others = [self._sum(fit, w).tail(nearby).value for fit in self.companions]
         size = 4 * around * (1 - around) + 1e-300
@@ -86,7 +86,7 @@ class FittedLaw(StationaryLaw):
         q, w = checks.levels(q), checks.weight_vector(weights, self.rbm.dimension)
         if not (w * self._means[0]).any():
             return Estimate(np.zeros_like(q))
-        value, error = self._sum(self.transform, w).quantile(q).value, np.full(q.shape, np.inf)
+        value, error = self.of_sum(w).quantile(q).value, np.full(q.shape, np.inf)
         for steps in np.split(_LADDER, [-22, -10]):  # wide steps are costly and seldom needed
             factors = np.exp(np.multiply.outer([-1, 1], steps))
             tails = self.tail(np.multiply.outer(factors, value), w)
@@ -97,6 +97,10 @@ class FittedLaw(StationaryLaw):
             if np.isfinite(error).all():
                 break
         return Estimate(value, error)
+
+    def of_sum(self, w: np.ndarray) -> TransformLaw:
+        """The law of w·Z under `transform`, whose error bars hold only the inversion's error."""
+        return self._sum(self.transform, w)
 
     def state(self) -> dict[str, Any]:
         shared = ("rbm", "method", "evidence")

@@ -9,6 +9,7 @@ from stochflow.errors import InputError
 from stochflow_rbm.laws.fitted import FittedLaw
 from stochflow_rbm.laws.transform import BARTransform
 from stochflow_rbm.solvers.base import Solver
+from stochflow_rbm.work import WORK
 
 if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
@@ -60,4 +61,5 @@ class Exact(Solver):
         cancellation = abs(np.linalg.inv(rbm.R)) @ (abs(rbm.R) @ rbm.push_rates) / rbm.push_rates
         transform = ProductTransform(rbm.product_means, rbm.push_rates)
         rounding = 1e-11 + 1e-15 * cancellation.max()
-        return FittedLaw(rbm, transform, "exact", {"product form": "holds"}, stretch=rounding)
+        evidence: dict[str, float | str] = {"product form": "holds", WORK: 0.0}
+        return FittedLaw(rbm, transform, "exact", evidence, stretch=rounding)

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from stochflow.errors import AccuracyWarning, InputError, StochflowError
 from stochflow.transforms import Estimate
-from stochflow_rbm import RBM, BARTransform, Solver, load
+from stochflow_rbm import RBM, Solver, load, work
 from stochflow_rbm.solvers import Neural
 from stochflow_rbm.solvers.neural import solver
-from stochflow_rbm.solvers.neural.training import Training
+from stochflow_rbm.solvers.neural.chain.training import ChainTraining
 from tests.rbm.families import dai_zhang, disguised, harrison, network
 
 TIMES = np.geomspace(0.01, 30, 12)
@@ -25,7 +25,9 @@ class Unchecked(Solver):
 
     def solve(self, rbm, *, rtol, budget, seed):
         unknown = Estimate(0, np.inf)
-        return SimpleNamespace(method="none", mean=lambda: unknown, tail=lambda t, w: unknown)
+        return SimpleNamespace(
+            method="none", evidence={"work": 0}, mean=lambda: unknown, tail=lambda t, w: unknown
+        )
 
 
 def fit(rbm, *, seed=0, budget=1e6, **options):
@@ -54,22 +56,18 @@ def test_the_published_form_learns_the_dai_zhang_tail_from_a_cold_start():
     assert law.accuracy < 0.05
 
 
-def test_coupling_learns_the_covariance_of_harrisons_tandem():
-    case = harrison()
-    law = fit(case.rbm, steps=3000)
-    assert law.fit.covariance().value[0, 1] == pytest.approx(3 / 32, rel=0.3)
-    assert tail_error(law, case, 5) < 0.15
-    # The closed-form moments are those of the transform.
-    transform = law.fit.transform
-    for moment in ("mean", "covariance"):
-        numerical = getattr(BARTransform, moment)(transform, case.means)
-        assert getattr(transform, moment)(case.means) == pytest.approx(numerical, rel=1e-5)
+def test_the_chain_learns_the_dependent_law_of_harrisons_tandem_from_a_cold_start():
+    case = disguised(harrison(), seed=3)
+    law, t = fit(case.rbm, components=4, steps=350, cold_start=True).fit, np.arange(1.0, 6)
+    assert law.mean().value == pytest.approx(case.means, rel=5e-3)
+    assert law.covariance().value[0, 1] * case.weights.prod() == pytest.approx(3 / 32, rel=0.03)
+    assert law.tail(t, case.weights).value == pytest.approx(case.tail(t), rel=0.02)
 
 
 @pytest.mark.parametrize("steps", [1, 300])
 def test_error_bars_cover_a_dependent_law_that_the_network_cannot_express(steps):
     case = harrison()
-    law = fit(case.rbm, components=1, steps=steps, check="holomorphic")
+    law = fit(case.rbm, components=1, steps=steps, check="tensor")
     assert law.covariance().value[0, 1] == 0
     assert law.covariance()[0, 1].covers(3 / 32)
     assert law.mean().covers(case.means).all()
@@ -77,7 +75,7 @@ def test_error_bars_cover_a_dependent_law_that_the_network_cannot_express(steps)
     assert law.quantile(1 - case.tail(3.0)).covers(3.0)
 
 
-@pytest.mark.parametrize(("d", "steps"), [(1, 1), (1, 30), (4, 1), (4, 30)])
+@pytest.mark.parametrize(("d", "steps"), [(1, 1), (1, 30), (4, 1), (4, 15)])
 def test_poor_training_is_reported_and_its_error_bars_cover_the_truth(d, steps):
     case = disguised(dai_zhang(d), seed=steps)
     with pytest.warns(AccuracyWarning, match="neural reached"):
@@ -90,9 +88,9 @@ def test_poor_training_is_reported_and_its_error_bars_cover_the_truth(d, steps):
 
 @settings(max_examples=6)
 @given(st.integers(2, 5), st.integers(0, 1000), st.integers(1, 60))
-def test_a_learnt_transform_is_that_of_a_probability_law(d, seed, steps):
+def test_the_published_methods_transform_is_that_of_a_probability_law(d, seed, steps):
     rbm, rng = network(d, seed).rbm, np.random.default_rng(seed)
-    law = fit(rbm, steps=steps, seed=seed)
+    law = fit(rbm, components=1, steps=steps, seed=seed)
     direction = rng.random(d) / rbm.product_means
     on_ray = np.log(law.laplace(np.linspace(0, 20, 30)[:, None] * direction).real)
     assert on_ray[0] == pytest.approx(0, abs=1e-12)
@@ -112,20 +110,20 @@ def test_no_value_depends_on_the_units_of_space_time_or_push(cold_start):
         time * np.outer(space, space) * rbm.Sigma,
         np.outer(space, push) * rbm.R,
     )
-    first, second = (fit(model, steps=60, cold_start=cold_start) for model in (rbm, other))
+    first, second = (fit(model, steps=10, cold_start=cold_start) for model in (rbm, other))
     assert second.mean().value == pytest.approx(space * first.mean().value, rel=1e-4)
     assert second.tail(9, 1 / space).value == pytest.approx(first.tail(9).value, rel=1e-4)
 
 
 def test_the_seed_alone_decides_the_fit_and_global_state_is_left_alone():
     rbm, before = dai_zhang(2).rbm, torch.get_rng_state()
-    first, other = (fit(rbm, steps=20, seed=seed).mean().value for seed in (1, 2**32 + 1))
+    first, other = (fit(rbm, steps=5, seed=seed).mean().value for seed in (1, 2**32 + 1))
     assert torch.equal(torch.get_rng_state(), before)
     assert (first != other).all()
     torch.set_default_dtype(torch.float64)
     try:
         with torch.no_grad():
-            again = fit(rbm, steps=20, seed=1, check="exact").mean().value
+            again = fit(rbm, steps=5, seed=1, check="exact").mean().value
     finally:
         torch.set_default_dtype(torch.float32)
     assert (again == first).all()
@@ -139,23 +137,26 @@ def test_a_saved_law_gives_the_same_answers(tmp_path):
     assert (loaded.boundary_laplace([1, 2j]) == law.boundary_laplace([1, 2j])).all()
 
 
-@pytest.mark.usefixtures("clock")
-def test_training_stops_within_its_budget():
-    assert fit(dai_zhang(2).rbm, budget=20).evidence["updates"] == "18 of 10000"
+def test_a_small_budget_plans_fewer_updates_and_ends_like_a_run_of_that_many(monkeypatch):
+    monkeypatch.setattr(work.time, "thread_time", lambda: 0.0)  # a machine that is fast enough
+    short = fit(dai_zhang(2).rbm, budget=0.15)
+    taken = int(short.evidence["updates"].split()[0])
+    assert 5 < taken < 100
+    assert (fit(dai_zhang(2).rbm, steps=taken).mean().value == short.mean().value).all()
 
 
 @pytest.mark.usefixtures("clock")
 def test_an_interrupted_run_resumes_bit_for_bit(tmp_path, monkeypatch):
-    rbm, update, taken = dai_zhang(2).rbm, Training.update, []
+    rbm, advance, taken = dai_zhang(2).rbm, ChainTraining.advance, []
     whole = fit(rbm, steps=30)
 
-    def interrupted(self, rate):
+    def interrupted(self, *arguments):
         taken.append(self.step)
         if len(taken) == 18:
             raise KeyboardInterrupt
-        return update(self, rate)
+        return advance(self, *arguments)
 
-    monkeypatch.setattr(Training, "update", interrupted)
+    monkeypatch.setattr(ChainTraining, "advance", interrupted)
     options = {"steps": 30, "checkpoint": tmp_path / "run.nc", "checkpoint_every": 5}
     with pytest.raises(KeyboardInterrupt):
         fit(rbm, **options)
@@ -170,7 +171,7 @@ def test_an_interrupted_run_resumes_bit_for_bit(tmp_path, monkeypatch):
     [
         ({"rbm": harrison().rbm}, "another model"),
         ({"rbm": dai_zhang(3).rbm}, "another model"),
-        ({"components": 2}, "components = 8, not 2"),
+        ({"components": 2}, "components = 5, not 2"),
         ({"cold_start": True}, "cold_start = False"),
         ({"seed": 1}, "seed = 0"),
     ],
@@ -200,7 +201,7 @@ def test_divergence_is_an_error_and_spares_the_checkpoint(tmp_path):
     fit(rbm, steps=1, checkpoint=path)
     before = path.read_bytes()
     with pytest.raises(StochflowError, match="lower learning_rate"):
-        fit(rbm, steps=10, learning_rate=1e20, checkpoint=path)
+        fit(rbm, steps=30, learning_rate=1e200, checkpoint=path)
     assert path.read_bytes() == before
 
 
@@ -236,6 +237,8 @@ def test_a_bad_option_is_refused_by_name(name, value):
 def test_models_that_the_network_cannot_take_are_refused():
     with pytest.raises(InputError, match=r"Sigma\[1\]\[1\] = 0"):
         fit(RBM([-1, -1], np.diag([1, 0]), np.eye(2)))
+    with pytest.raises(InputError, match="components must be at most 28 for 40 coordinates"):
+        fit(dai_zhang(40).rbm, components=29)
     with pytest.raises(InputError, match="at most 128 coordinates, got 129"):
         fit(dai_zhang(129).rbm)
 

@@ -7,9 +7,9 @@ import stochflow_rbm
 from stochflow.errors import InputError, StochflowError
 from stochflow_rbm import RBM
 from stochflow_rbm.evidence import defect
+from stochflow_rbm.ordering import chain_order, is_line
 from stochflow_rbm.solvers import Tensor
 from stochflow_rbm.solvers.tensor.basis import Basis
-from stochflow_rbm.solvers.tensor.ordering import chain_order, is_line
 from tests.rbm import families
 
 AMPLE = 1e6  # a budget that never binds, so that no result depends on the machine's speed

@@ -15,6 +15,8 @@ import numpy as np
 from stochflow_rbm.bar import ScaledBAR
 from stochflow_rbm.laws.transform import BARTransform
 
+_TILE = 50_000  # numbers that stay in the cache
+
 
 def log1p(z: np.ndarray) -> np.ndarray:
     """log(1 + z) for Re z ≥ 0. NumPy's complex version is slow, and loses digits near 0."""
@@ -54,9 +56,19 @@ class Weights(NamedTuple):
         size = rng.lognormal(-0.5, 0.4, len(paired))
         u[pairs, paired] = size * np.sqrt(speed[pairs] / speed[pairs].max(0))
         return self._replace(
-            log_c=np.append(self.log_c, np.linspace(-3.2, 0.8, new)),
+            log_c=np.append(self.log_c, np.linspace(-5, 0.8, new)),
             u=np.hstack([self.u, u]),
             a=np.hstack([self.a, np.zeros((d + 1, new))]),
+        )
+
+    def averaged(self, other: "Weights") -> "Weights":
+        """The mean of the two networks' f_k. The gamma laws of `other` become ridges with c = 0."""
+        as_ridges = np.diag(np.exp(other.log_s / 2))
+        return self._replace(
+            b=self.b / 2,
+            log_c=np.concatenate([self.log_c, other.log_c, np.full(len(as_ridges), -np.inf)]),
+            u=np.hstack([self.u, other.u, as_ridges]),
+            a=np.hstack([self.a, other.a, other.b]) / 2,
         )
 
     def viewing(self, flat: np.ndarray) -> "Weights":
@@ -100,8 +112,10 @@ class RidgeTransform(BARTransform):
     def faces(self, theta: np.ndarray) -> np.ndarray:
         log_s, _, log_c, u, _ = self.weights
         x, (a, b) = theta * self.scale, self.weights.exponents()
-        terms = u**2 * x[..., None] / (1 + np.exp(log_c) * x[..., None])
-        ridges = (log1p(terms.sum(1, keepdims=True) - terms) * a[1:]).sum(-1)
+        ridges = np.empty(x.shape, complex)
+        for rows in np.array_split(np.arange(len(x)), 1 + len(x) * u.size // _TILE):
+            terms = u**2 * x[rows, :, None] / (1 + np.exp(log_c) * x[rows, :, None])
+            ridges[rows] = (log1p(terms.sum(1, keepdims=True) - terms) * a[1:]).sum(-1)
         return self.push_rates * np.exp(-log1p(x * np.exp(log_s)) @ b[1:].T - ridges)
 
     def mean(self, scale: np.ndarray) -> np.ndarray:

@@ -47,6 +47,12 @@ class CheckedLaw(StationaryLaw):
     def quantile(self, q: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
         return _measured(self.fit.quantile(q, weights), self.reference.quantile(q, weights))
 
+    def sensitivity(
+        self, of: str, q: ArrayLike | None = None, weights: ArrayLike | None = None
+    ) -> dict[str, Estimate]:
+        fit, reference = (law.sensitivity(of, q, weights) for law in (self.fit, self.reference))
+        return {name: _measured(fit[name], reference[name]) for name in fit}
+
     def state(self) -> dict[str, Any]:
         return {"fit": self.fit, "reference": self.reference}
 

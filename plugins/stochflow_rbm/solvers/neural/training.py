@@ -1,49 +1,45 @@
-"""The network with its optimiser: one update, and the state that a checkpoint holds."""
+"""What both networks share: the optimiser, the count of updates, and a checkpoint's state."""
 
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stochflow.errors import StochflowError
-from stochflow_rbm.solvers.neural.losses import WEIGHTS, losses
-from stochflow_rbm.solvers.neural.network import Network
-from stochflow_rbm.solvers.neural.problem import Problem
-
-TILE = 2**15
-"""The most coordinates in one pass. A larger batch adds up the gradients of several passes."""
+from stochflow_rbm.laws.transform import BARTransform
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-class Training:
-    """Adam on the weighted losses. The points of an update depend only on `seed` and `step`."""
+class Training(ABC):
+    """A network after `step` updates. The points of an update depend only on `seed` and `step`."""
 
-    def __init__(self, problem: Problem, components: int, batch: int, seed: int) -> None:
-        self.problem, self.batch, self.seed, self.step = problem, batch, seed, 0
-        first = self._seeded(torch.Generator(), 0)
-        self.network = Network(problem.dimension, components, first).to(problem.device)
-        self._generator = torch.Generator(problem.device)
-        self._optimiser = torch.optim.Adam(
-            self.network.parameters(), betas=(0.9, 0.99), eps=1e-12, fused=True
+    default_steps: int
+
+    def __init__(self, network: nn.Module, batch: int, seed: int) -> None:
+        self.network, self.batch, self.seed, self.step = network, batch, seed, 0
+        self.optimiser = torch.optim.Adam(
+            network.parameters(), betas=(0.9, 0.99), eps=1e-12, fused=True
         )
 
-    @torch.enable_grad()
-    def update(self, rate: float) -> Tensor:
-        """Take one step, without waiting for the device. Returns the loss of its last pass."""
-        generator = self._seeded(self._generator, 1 + self.step)
-        passes = math.ceil(self.batch * self.problem.dimension / TILE)
-        self._optimiser.zero_grad()
-        for part in range(passes):
-            terms = losses(self.network, self.problem, (self.batch + part) // passes, generator)
-            loss = torch.stack([WEIGHTS[name] * term for name, term in terms.items()]).sum()
-            (loss / passes).backward()
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0, foreach=True)
-        self._optimiser.param_groups[0]["lr"] = rate
-        self._optimiser.step()
-        self.step += 1
-        return loss.detach()
+    @abstractmethod
+    def advance(self, steps: int, learning_rate: float) -> Tensor:
+        """Take the next update of a run of `steps`, and return its loss, still on the device."""
+
+    @abstractmethod
+    def work(self, steps: int) -> float:
+        """The nominal seconds from here to the end of a run of `steps` updates."""
+
+    @abstractmethod
+    def transform(self) -> BARTransform:
+        """What the network has learnt."""
+
+    def descend(self, rate: float) -> None:
+        """One step of Adam on the gradients at hand."""
+        self.optimiser.param_groups[0]["lr"] = rate
+        self.optimiser.step()
 
     def require_finite(self) -> None:
         if not all(weights.isfinite().all() for weights in self.network.parameters()):
@@ -53,7 +49,7 @@ class Training:
         """The weights and Adam's moments, each as one vector."""
         self.require_finite()
         parameters = list(self.network.parameters())
-        state = {name: [self._optimiser.state[p][name] for p in parameters] for name in MOMENTS}
+        state = {name: [self.optimiser.state[p][name] for p in parameters] for name in MOMENTS}
         return {
             name: torch.nn.utils.parameters_to_vector(tensors).numpy(force=True)
             for name, tensors in {"weights": parameters, **state}.items()
@@ -69,13 +65,15 @@ class Training:
                 for name in ("weights", *MOMENTS)
             }
             parameter.detach().copy_(state.pop("weights"))
-            self._optimiser.state[parameter] = {"step": parameter.new_tensor(step), **state}
+            self.optimiser.state[parameter] = {"step": parameter.new_tensor(step), **state}
             start = end
 
-    def _seeded(self, generator: torch.Generator, stream: int) -> torch.Generator:
-        # Hashed, because torch's CPU generator reads only 32 bits of a seed.
-        seeds = np.random.SeedSequence(self.seed, spawn_key=(stream,))
-        return generator.manual_seed(int(seeds.generate_state(1)[0]))
+
+def seeded(generator: torch.Generator, seed: int, stream: int) -> torch.Generator:
+    """`generator`, set to one of the streams of `seed`."""
+    # Hashed, because torch's CPU generator reads only 32 bits of a seed.
+    seeds = np.random.SeedSequence(seed, spawn_key=(stream,))
+    return generator.manual_seed(int(seeds.generate_state(1)[0]))
 
 
 def cosine(step: int, steps: int) -> float:

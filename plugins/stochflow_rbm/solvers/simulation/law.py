@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
+from stochflow.registry import component
 from stochflow.transforms import Estimate
 from stochflow_rbm import checks
 from stochflow_rbm.laws.base import StationaryLaw
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
 
 _STUDENT = 4.0  # exceeded with probability 0.0004 at 31 degrees of freedom
+_FIT_RTOL, _FIT_BUDGET = 3e-3, 40.0  # of the fit that sensitivities come from
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
@@ -26,6 +28,7 @@ class SampledLaw(StationaryLaw):
     faster than all three steps, which no comparison between them can reveal."""
 
     name = "sampled"
+    is_smooth = False
 
     rbm: "RBM"
     method: str
@@ -88,6 +91,15 @@ class SampledLaw(StationaryLaw):
         high = np.interp(q - 1, -above, grid, right=np.inf)
         return Estimate(value, np.maximum(abs(high - value), abs(value - low)))
 
+    def differentiable(self) -> StationaryLaw:
+        """The adjoint would amplify a sample's noise, so the model is solved again by a fit."""
+        return self._fit
+
+    @functools.cached_property
+    def _fit(self) -> StationaryLaw:
+        solver = component("rbm-solver", "auto")(["holomorphic", "tensor"])
+        return solver.solve(self.rbm, rtol=_FIT_RTOL, budget=_FIT_BUDGET, seed=0)
+
     def state(self) -> dict[str, Any]:
         names = "averages", "controls", "samples", "pushed", "blur", "slack", "counts", "aim"
         return {name: getattr(self, name) for name in names}
@@ -148,13 +160,12 @@ class SampledLaw(StationaryLaw):
 
         The sum that the run aimed at was counted at every stride, and others only in the samples.
         """
-        if self.aim is not None and self.counts is not None:
-            size = w.sum() / self.aim.sum()
-            if np.allclose(w, size * self.aim, rtol=1e-9, atol=0):
-                bins, used = self.counts.shape[-1], np.flatnonzero(self.counts.any((0, 1)))[-1]
-                edges = np.arange(min(used + 2, bins))
-                counts = np.insert(self.counts[..., : len(edges)], 0, 0, axis=-1)
-                return size * edges / (bins - edges), counts
+        size = None if self.aim is None else checks.multiple_of(self.aim, w)
+        if size and self.counts is not None:
+            bins, used = self.counts.shape[-1], np.flatnonzero(self.counts.any((0, 1)))[-1]
+            edges = np.arange(min(used + 2, bins))
+            counts = np.insert(self.counts[..., : len(edges)], 0, 0, axis=-1)
+            return size * edges / (bins - edges), counts
         sums, batches = self.samples @ w, len(self.samples)
         grid = np.unique([0, *np.quantile(sums[..., 0], expit(np.linspace(-12, 14, 521)))])
         grid = np.union1d(grid, np.linspace(0, grid[-1], 50))

@@ -1,6 +1,5 @@
 """Runs the paths, and keeps a summary of bounded size for each batch of each path."""
 
-import time
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from stochflow_rbm.solvers.simulation.paths import (
     Scheme,
     advance,
 )
+from stochflow_rbm.work import Budget
 
 if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
@@ -27,7 +27,7 @@ SEGMENTS = 32
 """Batches of each path. They are short enough to regress on, and the paths are independent."""
 BINS = 512
 
-_KEPT = 12_000_000  # numbers in all the samples together
+_KEPT = 6_000_000  # numbers in all the samples of one recorder
 _CHUNK = 2000  # strides times coordinates in the cache at once
 
 
@@ -41,6 +41,15 @@ class Record(NamedTuple):
     slack: np.ndarray  # ∫ Z_j dY_j / ∫ m_j dt over each batch, `[batches, LEVELS, d]`
     counts: np.ndarray  # of s / (1 + s) in equal bins, for s = aim · Z: `[batches, LEVELS, BINS]`
     gains: np.ndarray  # of two martingales while s was in each bin, `[batches, 2, BINS]`
+
+
+def joined(recordings: list[list[Record]]) -> Record:
+    """The batches of several recorders, as many of each, with those of one path together."""
+    count = min(map(len, recordings))
+    fields = zip(*(zip(*batches[:count], strict=True) for batches in recordings), strict=True)
+    return Record(
+        *(np.concatenate([path for own in field for path in np.stack(own, 1)]) for field in fields)
+    )
 
 
 class Recorder:
@@ -73,15 +82,21 @@ class Recorder:
         for first in range(0, strides, len(self.chunk)):
             self._advance(strides - first)
 
-    def record(self, strides: int, end: float) -> Record:
-        """`SEGMENTS` batches of `strides` strides from each path, or fewer by the time `end`."""
+    def record(self, warm_up: int, strides: int, budget: Budget) -> list[Record]:
+        """`SEGMENTS` batches of `strides` strides from each path. The clock may cut off half."""
+        self.skip(warm_up)
         batches: list[Record] = []
-        while len(batches) < SEGMENTS:
-            began = time.thread_time()
-            batches.append(self.batch(strides))
-            if 2 * len(batches) >= SEGMENTS and 2 * time.thread_time() - began > end:
+        for count in range(SEGMENTS):
+            if budget.is_overdue() and 2 * count >= SEGMENTS:
                 break
-        return Record(*(np.concatenate(np.stack(parts, 1)) for parts in zip(*batches, strict=True)))
+            batches.append(self.batch(strides))
+        return batches
+
+    def work(self, warm_up: int, strides: int) -> float:
+        """The nominal seconds of `record`."""
+        d = self.rbm.dimension
+        stride = 2.5e-6 + 3.7e-6 * d + 1.2e-8 * d**2 + 9e-8 * np.count_nonzero(self.rbm.R)
+        return (warm_up + SEGMENTS * strides) * stride + SEGMENTS * (3e-4 + 2e-5 * d)
 
     def _advance(self, most: int) -> np.ndarray:
         out, key = self.chunk[:most], self.rng.integers(2**64, dtype=np.uint64)

@@ -1,7 +1,7 @@
 """Chooses the step and the length of the paths, and runs longer ones until the error is small."""
 
+import functools
 import math
-import time
 from typing import TYPE_CHECKING
 
 import attrs
@@ -15,8 +15,9 @@ from stochflow_rbm.solvers.base import Solver
 from stochflow_rbm.solvers.simulation.lanes import LANES
 from stochflow_rbm.solvers.simulation.law import SampledLaw
 from stochflow_rbm.solvers.simulation.paths import LEVELS, STRIDE
-from stochflow_rbm.solvers.simulation.recording import SEGMENTS, Recorder, tail_controls
+from stochflow_rbm.solvers.simulation.recording import SEGMENTS, Recorder, joined, tail_controls
 from stochflow_rbm.solvers.simulation.times import Times
+from stochflow_rbm.work import Budget
 
 if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
@@ -25,6 +26,7 @@ MAX_DIMENSION = 300
 WARM_UP, RELAXATIONS = 16, 48
 """In relaxation times: what each path discards, and the least that it records. The step grows if
 it must to allow that."""
+READING = 0.04  # the work of the error bars after each run
 
 
 @attrs.frozen(eq=False)
@@ -40,7 +42,7 @@ class Simulation(Solver):
     def share(self, rbm: "RBM") -> float:
         return 0.02
 
-    # The matrices are small: more threads would only wait for each other.
+    # The matrices are small, so each core is better used for paths of its own.
     @threadpool_limits.wrap(limits=1, user_api="blas")
     def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> SampledLaw:
         if rbm.dimension > MAX_DIMENSION:
@@ -49,37 +51,37 @@ class Simulation(Solver):
             )
         w, rng = checks.weight_vector(self.weights, rbm.dimension), np.random.default_rng(seed)
         means, strides = rbm.product_means, 8
-        state, times = np.tile(means[:, None], (LEVELS, 1, LANES)), Times.of(rbm, means)
+        states, times = [np.tile(means[:, None], (LEVELS, 1, LANES))] * 2, Times.of(rbm, means)
         step = min(0.1 * times.quick.min(), times.slow / 64)
-        Recorder(rbm, step, state, w, rng).batch(1)  # compiles, which must not count as speed
-        end = time.thread_time() + budget
+        Recorder(rbm, step, states[0], w, rng).batch(1)  # compiles, before the clock starts
+        work = Budget(budget)
         while True:
-            began, steps = time.thread_time(), SEGMENTS * strides * STRIDE
-            step = max(step, RELAXATIONS * times.slow / steps)
-            recorder = Recorder(rbm, step, state, w / (w @ means or w.sum()), rng)
-            law = record_law(recorder, strides, times, end)
-            cost = time.thread_time() - began
-            if law.accuracy <= rtol:
-                return law
-            # Longer runs cost less for each step, and one that is too long is cut short.
-            affordable = 1.25 * (end - time.thread_time()) / cost
-            if affordable < 2:
+            before, steps = work.spent, SEGMENTS * strides * STRIDE
+            step, aim = max(step, RELAXATIONS * times.slow / steps), w / (w @ means or w.sum())
+            pairs = zip(states, rng.spawn(len(states)), strict=True)
+            recorders = [Recorder(rbm, step, state, aim, own) for state, own in pairs]
+            law = record_law(recorders, strides, times, work)
+            affordable = work.left / (work.spent - before)
+            if law.accuracy <= rtol or affordable < 1.5 or work.is_overdue():
+                law.evidence.update(work.evidence())
                 return law
             # A run is worth its cost if it may be the last, or else as a cheap guide to the next.
             needed = 1.5 + 1.3 * min(law.accuracy / rtol, 1e3) ** 2.5
             growth = min(needed, affordable)
             if growth > 60:
                 growth = min(growth / 30, 12)
-            means, state = law.mean().value, recorder.state
+            means, states = law.mean().value, [recorder.state for recorder in recorders]
             times, strides = Times.of(rbm, means), round(strides * growth)
             step = _next_step(law, times, step, growth)
 
 
-def record_law(recorder: Recorder, strides: int, times: Times, end: float) -> SampledLaw:
+def record_law(recorders: list[Recorder], strides: int, times: Times, budget: Budget) -> SampledLaw:
     """Warm the paths up, and record `SEGMENTS` batches of `strides` strides from each."""
-    rbm, step = recorder.rbm, recorder.step
-    recorder.skip(math.ceil(WARM_UP * times.slow / (step * STRIDE)))
-    found = recorder.record(strides, end)
+    rbm, step = recorders[0].rbm, recorders[0].step
+    warm_up = math.ceil(WARM_UP * times.slow / (step * STRIDE))
+    jobs = [functools.partial(each.record, warm_up, strides, budget) for each in recorders]
+    found = joined(budget.side_by_side(jobs))
+    budget.spend(recorders[0].work(warm_up, strides) + READING + 1e-8 * found.samples.size)
     steps = len(found.averages) * strides * STRIDE
     return SampledLaw(
         rbm,
@@ -92,7 +94,7 @@ def record_law(recorder: Recorder, strides: int, times: Times, end: float) -> Sa
         times.blur(step, found.averages[:, 0].mean(0)),
         slack=found.slack,
         counts=found.counts,
-        aim=recorder.aim,
+        aim=recorders[0].aim,
     )
 
 

@@ -1,6 +1,7 @@
 """Galerkin's method for the basic adjoint relationship, with the density as a tensor train.
 
-Read in this order: `basis`, `transform`, `generator`, `local`, `train`, `solver`.
+Read in this order: `basis`, `transform`, `generator`, `local`, `train`, `levels`, `refinement`,
+`solver`.
 """
 
 from stochflow_rbm.solvers.tensor.solver import Tensor

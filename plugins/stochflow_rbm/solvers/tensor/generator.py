@@ -190,6 +190,9 @@ class Generator:
         weighed = (site.grams[:, None] @ half).reshape(-1, *Q.shape)
         grams = (Q.T @ weighed.view(float)).view(complex)
         total, tests = grams.real.sum(0), weighed.real.sum(0)[1:, 1:]
+        if self.is_stiff:
+            tests = self._relaxed(side, site, tests)
+            tests = tests @ np.linalg.solve(functions.T @ tests, total[1:, 1:])
         # The least change that puts the workloads among the test functions.
         nearest = np.linalg.solve(total[1:, 1:], functions.T @ workloads)
         V = with_constant(tests + (workloads - tests @ nearest) @ np.linalg.pinv(nearest))
@@ -204,6 +207,26 @@ class Generator:
         generator, ports = test.T @ generator @ trial, test.T @ ports @ trial
         grams, Q = trial.T @ grams @ trial / total[0, 0], Q @ trial
         return Block(generator, ports, span, grams, Q.T @ linear, Modes.of(generator)), Q, V @ test
+
+    def join_work(self, side: Block, j: int, count: int) -> float:
+        """The nominal seconds of a `join` on `count` functions."""
+        rows = len(side.generator) * len(self.sites[j].generator)
+        matrices = 2 * len(side.grams) + len(side.ports)
+        resolvent = 1e-8 * rows**2 + 1.6e-11 * rows**3 if self.is_stiff else 0
+        return 8e-4 + 9e-10 * matrices * rows * count**2 + resolvent
+
+    def _relaxed(self, side: Block, site: Block, tests: np.ndarray) -> np.ndarray:
+        """(σ − Aᵀ)⁻¹ `tests` within the joined block, for a σ midway between its time scales.
+
+        A slow rate is a small difference of fast ones, so projecting A can turn it into growth.
+        With these tests the resolvent is projected instead, in which fast functions count little.
+        """
+        identities = np.eye(len(side.generator)), np.eye(len(site.generator))
+        terms = [(side.generator, identities[1]), (identities[0], site.generator)]
+        lefts, rights = map(np.array, zip(*terms, *self.coupling(side, site), strict=True))
+        shifted = np.tensordot(-lefts, rights, (0, 0)).swapaxes(1, 2).reshape(len(tests) + 1, -1)
+        shifted[np.diag_indices_from(shifted)] += 1 / self.stiffness
+        return np.linalg.solve(shifted[1:, 1:].T, tests)
 
 
 def stiffness(rbm: "RBM") -> float:

@@ -7,14 +7,16 @@ import numpy as np
 
 from stochflow_rbm.solvers.tensor.generator import Block, Generator
 
-ITERATIONS = 30
+ITERATIONS = 45
 
 Term = tuple[np.ndarray | None, ...]
 """A Kronecker product of matrices for the three axes of a core. None is the identity."""
 
 
-def improve(generator: Generator, left: Block, j: int, right: Block, x: np.ndarray) -> np.ndarray:
-    """The core x `[left, function, right]` of coordinate j, with a smaller residual.
+def improve(
+    generator: Generator, left: Block, j: int, right: Block, x: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The core x `[left, function, right]` of coordinate j, with a smaller residual, and the work.
 
     The preconditioner inverts the three blocks' own generators, as if they were uncoupled.
     """
@@ -36,7 +38,7 @@ def improve(generator: Generator, left: Block, j: int, right: Block, x: np.ndarr
     residual = -_sum(terms, x) / size
     norm = np.linalg.norm(residual)
     if norm == 0:
-        return x
+        return x, 0.0
 
     # The correction needs two digits, which single precision gives unless the model is stiff.
     dtype = np.float64 if generator.is_stiff else np.float32
@@ -53,8 +55,9 @@ def improve(generator: Generator, left: Block, j: int, right: Block, x: np.ndarr
 
     # What is left of a fast coordinate's residual must be small beside the slowest one's terms.
     reduction = 0.025 / np.sqrt(generator.stiffness)
-    step = _gmres(lambda v: _sum(terms, precondition(v)) / size, residual, reduction)
-    return _require_bounded(x + norm * precondition(step).astype(float))
+    step, count = _gmres(lambda v: _sum(terms, precondition(v)) / size, residual, reduction)
+    work = count * (len(terms) + 2) * (1.2e-5 + 3.5e-12 * step.itemsize * x.size * sum(x.shape))
+    return _require_bounded(x + norm * precondition(step).astype(float)), work
 
 
 def _require_bounded(x: Any) -> Any:
@@ -83,8 +86,8 @@ def _sum(terms: list[Term], x: np.ndarray) -> np.ndarray:
 
 def _gmres(
     operator: Callable[[np.ndarray], np.ndarray], b: np.ndarray, reduction: float
-) -> np.ndarray:
-    """One cycle of GMRES for |b| = 1. SciPy's takes longer per step than the operator does."""
+) -> tuple[np.ndarray, int]:
+    """One cycle of GMRES for |b| = 1, and its steps. SciPy's costs more than the operator does."""
     krylov = np.empty((ITERATIONS + 1, b.size), b.dtype)
     hessenberg = np.zeros((ITERATIONS + 1, ITERATIONS))
     # The residual falls by the length of the Hessenberg matrix's left null vector.
@@ -101,4 +104,4 @@ def _gmres(
         if np.linalg.norm(null) * reduction > 1:
             break
     weights = np.linalg.lstsq(hessenberg[: k + 1, :k], np.eye(1, k + 1)[0])[0]
-    return weights.astype(b.dtype) @ krylov[:k]
+    return weights.astype(b.dtype) @ krylov[:k], k

@@ -1,6 +1,5 @@
 """Refines the tensor train until its error bars meet the tolerance."""
 
-import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -9,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from stochflow.errors import StochflowError
 from stochflow_rbm import checks, structure
 from stochflow_rbm.laws.fitted import FittedLaw
 from stochflow_rbm.solvers.base import Solver
 from stochflow_rbm.solvers.tensor.refinement import Fit, Refinement
+from stochflow_rbm.work import Budget
 
 if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
@@ -38,17 +37,18 @@ class Tensor(Solver):
     def share(self, rbm: "RBM") -> float:
         if not np.diag(rbm.Sigma).all():
             return 0
-        return 0.35 if structure.is_sparse(rbm) else 0.04
+        return 0.04 if structure.is_dense(rbm) else 0.6
 
     # The matrices are small: more threads would only wait for each other.
     @threadpool_limits.wrap(limits=1, user_api="blas")
     def solve(self, rbm: "RBM", *, rtol: float, budget: float, seed: int) -> FittedLaw:
         checks.require_solvable("tensor", rbm.Sigma, MAX_DIMENSION)
         w = checks.weight_vector(self.weights, rbm.dimension)
-        refinement, law = Refinement(rbm, w, time.thread_time() + budget, seed), None
+        work, law = Budget(budget), None
+        refinement = Refinement(rbm, w, work, seed)
         for law in laws(refinement):
             # No further level would fit, and the checks of a large fit take seconds.
-            if refinement.deadline - time.thread_time() < 0.2 * budget:
+            if not refinement.can_go_on:
                 break
             if (
                 (len(law.companions) > 1 or rtol > ROUGH)
@@ -58,10 +58,11 @@ class Tensor(Solver):
             ):
                 break
         if law is None:
-            raise StochflowError(
+            raise work.refusal(
                 f"'tensor' did not converge within {budget:.3g} s; it fails where many coordinates "
                 "rise and fall together. Raise the budget, or use 'simulation' or 'holomorphic'"
             )
+        law.evidence.update(work.evidence())
         return law
 
 

@@ -12,11 +12,12 @@ TRIES = 6
 class Train:
     """The unknown of A c = 0, from a guess in any bases. Each sweep turns the train round.
 
-    `sides[k]` is the block beyond the bond before core k, as seen from the core in hand.
+    `sides[k]` is the block beyond the bond before core k, as seen from the core in hand. `work`
+    counts the nominal seconds so far.
     """
 
     def __init__(self, generator: Generator, guess: list[Factor], rng: np.random.Generator) -> None:
-        self.generator, self.rng = generator, rng
+        self.generator, self.rng, self.work = generator, rng, 0.0
         self.order = [factor.coordinate for factor in guess]
         self.cores = [
             np.linalg.solve(generator.frames[j], generator.bases[j].projection(basis)) @ core
@@ -39,7 +40,8 @@ class Train:
         """Improve each core, cut it to `rank` functions, and add `extra` ones."""
         power = 0.35 * np.clip(np.log10(self.generator.stiffness / 2), 0, 1)
         for k, j in enumerate(self.order):
-            core = improve(self.generator, self.sides[k], j, self.sides[k + 1], self.cores[k])
+            core, work = improve(self.generator, self.sides[k], j, self.sides[k + 1], self.cores[k])
+            self.work += work + 1e-3 + 3e-9 * core.size * sum(core.shape)
             if k == len(self.order) - 1:
                 self.cores[k] = core
                 break
@@ -87,6 +89,7 @@ class Train:
         joined, count = [], functions.shape[1]
         for _ in range(tries):
             joined.append(self.generator.join(side, j, functions[:, :count], rest))
+            self.work += self.generator.join_work(side, j, count)
             if joined[-1][0].modes.growth < 0 or count < 6:
                 break
             count -= max(1, round(0.08 * count))

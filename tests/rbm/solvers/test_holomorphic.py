@@ -10,13 +10,13 @@ from stochflow_rbm.solvers import Holomorphic
 from stochflow_rbm.solvers.holomorphic import RidgeTransform
 from stochflow_rbm.solvers.holomorphic.network import Weights
 from stochflow_rbm.solvers.holomorphic.training import batches, linearise
-from tests.rbm.families import dai_zhang, disguised, harrison, network, symmetric, wall
+from tests.rbm.families import correlated, dai_zhang, disguised, harrison, network, symmetric, wall
 
 AMPLE = 1e6  # a budget that never binds, so that the machine's speed does not matter
 
 
 def first_law(rbm, **options):
-    return next(Holomorphic(**options).refinements(rbm, budget=AMPLE, seed=0))
+    return Holomorphic(**options).solve(rbm, rtol=np.inf, budget=AMPLE, seed=0)
 
 
 def test_the_compiled_residual_and_jacobian_match_the_plain_transform():
@@ -68,9 +68,36 @@ def test_tiny_rates_do_not_make_harrisons_tandem_a_product():
     assert mean.meets(1e-3).all()
 
 
-def test_the_means_of_a_dense_model_are_right_to_a_fifth_of_a_percent():
-    case = symmetric(8, 0.3, 0.08)
-    np.testing.assert_allclose(first_law(case.rbm).mean().value, case.means, rtol=2e-3)
+@pytest.fixture(scope="module")
+def dense():
+    case = symmetric(6, 0.6, 0.15)
+    return case, first_law(case.rbm)
+
+
+def test_the_adjoint_brings_the_means_of_a_dense_model_closer_to_the_truth(dense):
+    case, law = dense
+    before, after = (abs(one.mean().value / case.means - 1).max() for one in (law.fit, law))
+    assert after < min(before / 2, 5e-4)
+    assert law.mean().covers(case.means).all() and law.mean().meets(3e-3).all()
+
+
+def test_a_corrected_quantile_inverts_the_corrected_tail_in_any_multiple_of_the_sum(dense):
+    _, law = dense
+    q, weights = np.array([0.01, 0.5, 0.99, 0.9999]), np.full(6, 3.0)
+    t = law.quantile(q, weights).value
+    np.testing.assert_allclose(law.tail(t, weights).value, 1 - q, rtol=1e-4)
+    np.testing.assert_allclose(law.quantile(q).value, t / 3, rtol=1e-9)
+    assert (law.quantile(q).value != law.fit.quantile(q).value).all()
+
+
+def test_the_average_of_two_networks_is_the_geometric_mean_of_their_transforms():
+    rng, rbm = np.random.default_rng(1), correlated(3).rbm
+    shape = Weights.independent(3).grown(4, ScaledBAR.of(rbm, rbm.product_means), rng)
+    flat, x = np.concatenate([part.ravel() for part in shape]), rng.random((5, 3)) * (1 + 1j)
+    one, other = (shape.viewing(flat + 0.2 * rng.normal(size=flat.size)) for _ in range(2))
+    a, b, mean = (RidgeTransform(w, 1.0, 1.0) for w in (one, other, one.averaged(other)))
+    np.testing.assert_allclose(mean.interior(x) ** 2, a.interior(x) * b.interior(x))
+    np.testing.assert_allclose(mean.faces(x) ** 2, a.faces(x) * b.faces(x))
 
 
 def test_the_error_bars_cover_a_wall_tandem_where_the_method_is_poor():
@@ -95,10 +122,11 @@ def test_a_learnt_law_behaves_as_a_law_and_ignores_units_and_order(d, seed):
     t = mean.sum() * np.linspace(0, 8, 17)
     tail, other = law.tail(t), disguised(case._replace(means=mean), seed)
     assert (np.diff(tail.value) <= 0).all()
-    again = first_law(other.rbm)
+    again = first_law(other.rbm, weights=other.weights)
+    slack = disguised(case._replace(means=law.mean().error), seed).means
     moved = again.tail(t, other.weights)
     assert (abs(moved.value - tail.value) <= moved.error + tail.error).all()
-    assert (abs(again.mean().value - other.means) <= 2 * again.mean().error).all()
+    assert (abs(again.mean().value - other.means) <= again.mean().error + slack).all()
 
 
 def test_models_out_of_reach_are_refused_at_once():

@@ -1,4 +1,4 @@
-"""The parts of the neural solver: sampler, network, losses, one update, and the read-out."""
+"""The parts of the published method: sampler, network, losses, one update, and the read-out."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stochflow_rbm import RBM
-from stochflow_rbm.solvers.neural import losses, training
-from stochflow_rbm.solvers.neural.network import BASIS, Coefficients, Network
-from stochflow_rbm.solvers.neural.problem import REACH, Problem, units
-from stochflow_rbm.solvers.neural.readout import read_out
-from stochflow_rbm.solvers.neural.training import Training
+from stochflow_rbm.solvers.neural.published import losses, training
+from stochflow_rbm.solvers.neural.published.network import BASIS, Coefficients, Network
+from stochflow_rbm.solvers.neural.published.problem import REACH, Problem
+from stochflow_rbm.solvers.neural.published.readout import read_out
+from stochflow_rbm.solvers.neural.published.training import PublishedTraining
+from stochflow_rbm.solvers.neural.solver import units
 from tests.rbm.families import dai_zhang, harrison, network
 
 
@@ -20,6 +21,10 @@ def generator():
 
 def problem_of(rbm):
     return Problem(rbm, units(rbm, cold_start=True), torch.device("cpu"))
+
+
+def training_of(rbm, batch):
+    return PublishedTraining(rbm, units(rbm, cold_start=True), 1, batch, 0, torch.device("cpu"))
 
 
 class Exponentials:
@@ -150,9 +155,9 @@ def test_the_read_out_of_an_exact_network_is_the_exact_transform():
 
 
 def test_an_update_never_reads_from_the_device():
-    run = Training(problem_of(dai_zhang(3).rbm), 2, 16, seed=0)
+    run = training_of(dai_zhang(3).rbm, 16)
     with Operations() as seen:
-        run.update(1e-3)
+        run.advance(100, 1e-3)
     assert "_fused_adam_" in seen.names
     assert not seen.names & {"_local_scalar_dense", "nonzero", "masked_select", "equal"}
 
@@ -161,9 +166,9 @@ def test_a_larger_batch_needs_no_larger_tensor(monkeypatch):
     monkeypatch.setattr(training, "TILE", 1000)
 
     def largest(batch):
-        run = Training(problem_of(dai_zhang(5).rbm), 2, batch, seed=0)
+        run = training_of(dai_zhang(5).rbm, batch)
         with Operations() as seen:
-            run.update(1e-3)
+            run.advance(100, 1e-3)
         return seen.largest
 
     assert largest(1000) == largest(200)

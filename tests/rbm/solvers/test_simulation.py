@@ -130,7 +130,7 @@ def test_the_error_bars_cover_time_scales_that_no_step_resolves():
 def test_simulation_and_the_learner_agree_on_a_feedback_network():
     rbm = network(4, loads=(0.6, 0.85)).rbm
     simulated = simulate(rbm, rtol=0.1)
-    learnt = next(Holomorphic().refinements(rbm, budget=1e6, seed=0))
+    learnt = Holomorphic().solve(rbm, rtol=np.inf, budget=1e6, seed=0)
     assert simulated.mean().covers(learnt.mean().value).all()
     assert not simulated.mean().covers(rbm.product_means).all()
     assert simulated.quantile(0.9).covers(learnt.quantile(0.9).value)

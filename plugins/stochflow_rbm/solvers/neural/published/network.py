@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from stochflow_rbm.solvers.neural.problem import REACH
+from stochflow_rbm.solvers.neural.published.problem import REACH
 
 FREQUENCIES = 8
 EMBEDDING = 64

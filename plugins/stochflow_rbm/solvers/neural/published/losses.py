@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from stochflow_rbm.solvers.neural.network import Network
-from stochflow_rbm.solvers.neural.problem import Problem
+from stochflow_rbm.solvers.neural.published.network import Network
+from stochflow_rbm.solvers.neural.published.problem import Problem
 
 WEIGHTS = {"bar": 1.0, "pair": 10.0, "monotone": 10.0, "cauchy_riemann": 10.0, "zero": 0.1}
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 
-from stochflow_rbm.solvers.neural.network import Network
-from stochflow_rbm.solvers.neural.problem import Problem
-from stochflow_rbm.solvers.neural.transform import NeuralTransform
+from stochflow_rbm.solvers.neural.published.network import Network
+from stochflow_rbm.solvers.neural.published.problem import Problem
+from stochflow_rbm.solvers.neural.published.transform import NeuralTransform
 
 POLES = 48
 POINTS = 600

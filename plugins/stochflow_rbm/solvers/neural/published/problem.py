@@ -15,16 +15,6 @@ REACH = 5.0
 """The box holds Re x ≤ REACH and |Im x| ≤ REACH in every coordinate."""
 
 
-def units(rbm: "RBM", *, cold_start: bool) -> np.ndarray:
-    """The length that counts as one, for each coordinate.
-
-    A cold start measures every coordinate by its own noise over one common time, that of the
-    slowest coordinate, so the network has to learn how the rates differ.
-    """
-    noise = np.sqrt(np.diag(rbm.Sigma))
-    return noise * (rbm.product_means / noise).max() if cold_start else rbm.product_means
-
-
 class Problem:
     """The BAR for x = θ · scale, in which every face has mass one, as tensors on a device.
 
@@ -33,9 +23,7 @@ class Problem:
 
     def __init__(self, rbm: "RBM", scale: np.ndarray, device: torch.device) -> None:
         bar = ScaledBAR.of(rbm, scale)
-        rays = np.linalg.inv(bar.R)
-        rays /= abs(rays).max(1, keepdims=True)
-        slopes = (rays @ bar.Sigma * rays).sum(1) / (-2 * rays @ bar.mu)
+        rays, slopes = bar.workloads()
         # φ_0 has a pole at s = −1 / slope, so the box stops halfway to the nearest one.
         self.left = -0.5 / max(1.0, float(slopes.max()))
         ray_ends = -self.left / np.maximum(-rays.min(1), -self.left / REACH)

@@ -1,4 +1,4 @@
-"""The order of the coordinates along the train. Ranks grow with the coupling across each bond."""
+"""The order of the coordinates in a product of matrices, whose sizes grow with the coupling."""
 
 from typing import TYPE_CHECKING
 
