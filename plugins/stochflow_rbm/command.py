@@ -1,5 +1,7 @@
 """`stochflow rbm`."""
 
+import functools
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -42,10 +44,14 @@ def rbm(
     file to start from.
     """
     settings = read(source, overrides or [])
-    if any(spelling(key) == "stations" for key in settings):
-        from stochflow_rbm.network.report import report
+    if any(spelling(key) in ("stations", "station", "routes", "users") for key in settings):
+        from stochflow_rbm.network.report import report as network_report
+
+        report: Callable[..., None] = functools.partial(network_report, overrides=overrides or [])
     else:
-        from stochflow_rbm.report import report
+        from stochflow_rbm.report import report as rbm_report
+
+        report = rbm_report
     if sensitivity and not any(spelling(key) == "mu" for key in settings):
         raise InputError("--sensitivity needs a model that is given by mu, Sigma and R")
     report(

@@ -8,6 +8,8 @@ KINDS = [
     Kind("rbm-solver", "stochflow_rbm.solvers.base:Solver", "stochflow_rbm.testing:check"),
     Kind("rbm-law", "stochflow_rbm.laws.base:StationaryLaw"),
     Kind("rbm-transform", "stochflow_rbm.laws.transform:BARTransform"),
+    Kind("network-solver", "stochflow_rbm.network.solvers.base:NetworkSolver"),
+    Kind("distribution", "stochflow_rbm.network.model.distributions.base:Distribution"),
 ]
 
 # kind: (name, target within the package, summary)
@@ -37,6 +39,45 @@ COMPONENTS = {
             "network.examples:REENTRANT_LINE",
             "A re-entrant production line with two products and breakdowns",
         ),
+        (
+            "microservices",
+            "network.examples:MICROSERVICES",
+            "A call graph from measured times, with a fan-out, a timeout and a retry",
+        ),
+        (
+            "call-centre",
+            "network.examples:CALL_CENTRE",
+            "A call centre over a day: the agents that each hour needs",
+        ),
+        (
+            "load-test",
+            "network.examples:LOAD_TEST",
+            "A load test: latency against throughput as the users grow",
+        ),
+    ],
+    "network-solver": [
+        ("auto", "network.solvers.auto:Auto", "Formulas, else simulation, else the RBM"),
+        ("simulation", "network.solvers.auto:Simulated", "Simulates even where a formula holds"),
+        ("approximation", "network.solvers.auto:Approximated", "Formulas, else the RBM"),
+        ("formulas", "network.solvers.formulas:Formulas", "Only what is a theorem"),
+        (
+            "brownian",
+            "network.solvers.approximation:Brownian",
+            "The RBM, corrected for finite load",
+        ),
+        ("decomposition", "network.solvers.approximation:Decomposition", "Whitt's QNA"),
+    ],
+    "distribution": [
+        ("constant", "network.model.distributions:Constant", "Always the same time"),
+        ("exponential", "network.model.distributions:Exponential", "Without memory"),
+        ("uniform", "network.model.distributions:Uniform", "Between low and high"),
+        ("gamma", "network.model.distributions:Gamma", "A light tail, with any SCV"),
+        ("lognormal", "network.model.distributions:Lognormal", "A heavy tail, as in most services"),
+        ("weibull", "network.model.distributions:Weibull", "A heavy tail if the SCV is above 1"),
+        ("pareto", "network.model.distributions:Pareto", "A power-law tail, of type I"),
+        ("hyperexponential", "network.model.distributions:Hyperexponential", "Two exponentials"),
+        ("mixture", "network.model.distributions:Mixture", "One of several, by chance"),
+        ("samples", "network.model.distributions:Samples", "Measured times, resampled"),
     ],
     "rbm-solver": [
         ("auto", "solvers.auto:Auto", "A portfolio of the other methods"),

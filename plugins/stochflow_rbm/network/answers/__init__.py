@@ -1,0 +1,1 @@
+"""The laws of latency and wait, and the tables and plots that show them."""

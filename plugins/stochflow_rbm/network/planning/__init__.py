@@ -1,0 +1,1 @@
+"""Targets, the servers and the traffic that meet them, and sweeps."""
