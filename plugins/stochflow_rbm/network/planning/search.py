@@ -48,7 +48,7 @@ class Verdict(NamedTuple):
     @property
     def seems_met(self) -> np.ndarray:
         """The periods in which every value is within its bound, whatever its error."""
-        return ((self.found.value <= self._bounds) & (self.found.error < np.inf)).all(0)
+        return np.all((self.found.value <= self._bounds) & (self.found.error < np.inf), axis=0)
 
     @property
     def misses(self) -> np.ndarray:

@@ -17,6 +17,8 @@ UNSEEN = 6.0
 """An event that would occur this often in a run on average is missed once in 400 runs."""
 RELAXATIONS, SERVICES = 160, 40
 """A station has settled after so many of its relaxation times, and of its long services."""
+START_UP = 8
+"""So many relaxation times from the start of a run may be unlike the long run."""
 CAUTION = 10.0
 """The factor by which a rough chance of waiting may be too low."""
 TAINT = 0.05
@@ -41,6 +43,11 @@ class Doubts:
         self.unsettled = self._unsettled(duration, is_level)
         """The share of a station's visits whose wait cannot be trusted."""
         self.giants = _giants(flows, duration)
+        early = START_UP * scale.memory / duration
+        is_slow = RELAXATIONS * scale.relaxation > duration
+        self._biased = self.unsettled * np.where(
+            flows.ordinary & is_slow, np.minimum(early, 1), 1.0
+        )
 
         spell = 1 + flows.throughput * scale.relaxation
         longest = (scale.delay + flows.service_mean / flows.servers) * (flows.load > 0)
@@ -106,10 +113,11 @@ class Doubts:
     def tail(self, path: Journey, times: np.ndarray) -> np.ndarray:
         """The doubt about P(time > t) from unsettled stations.
 
-        A job whose own service there is longer than t counts whatever it waits.
+        Only the start-up counts where the relaxation time is known, since later swings show in the
+        batches. A job whose own service there is longer than t counts whatever it waits.
         """
         flows, doubt = self.flows, np.zeros(len(times))
-        weights = path.class_visits * self.unsettled[flows.station]
+        weights = path.class_visits * self._biased[flows.station]
         if path.span.is_wait or flows.calling.any() or np.count_nonzero(weights) > 1000:
             return doubt + weights.sum()
         coarse = times[np.minimum(np.arange(15, len(times) + 15, 16), len(times) - 1)]
