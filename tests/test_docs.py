@@ -26,6 +26,8 @@ def blocks(page, header):
 )
 def test_the_pages_code_runs_and_draws_its_figures(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for name, text in blocks(page, r'toml title="([\w.]*)"'):
+        (tmp_path / name).write_text(text, encoding="utf-8")
     (script := tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
     runpy.run_path(str(script), run_name="__main__")
     for link in re.findall(r"!\[.*?\]\((.*?)\)", page.read_text(encoding="utf-8")):

@@ -37,8 +37,13 @@ def ours(file, calls, seeds, budget):
     return np.array(values), (time.process_time() - start) / seeds, visits / seeds
 
 
+def compile_ours():
+    ours(file_of("mm1"), CALLS, 1, 0.1)
+
+
 def against_ciw(folder):
     """Ciw's variance is from a jackknife over its one run, and ours from the spread of 8 runs."""
+    compile_ours()
     gains = []
     for number in range(ciw_cases.COUNT):
         theirs, path = ciw_runs.stored(folder, number), folder / f"speed-{number}.json"
@@ -81,10 +86,11 @@ def against_cimba(model):
         "priority": 1 + LOAD / (1 - HIGH) / (1 - LOAD),
     }[model]
     call = "latency('low').mean()" if model == "priority" else "latency().mean()"
-    values, seconds, visits = ours(file_of(model), [call], 80, 0.15)
     their_values, their_seconds, their_visits = cimba_models.run(
-        model, LOAD, HIGH, replications=250
+        model, LOAD, HIGH, replications=200
     )
+    compile_ours()  # Cimba cannot extend numba once it has loaded our loop.
+    values, seconds, visits = ours(file_of(model), [call], 80, 0.15)
     cost, their_cost = (
         np.mean((x - truth) ** 2) * t for x, t in ((values, seconds), (their_values, their_seconds))
     )
@@ -98,5 +104,4 @@ def against_cimba(model):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", AccuracyWarning)
-    ours(file_of("mm1"), CALLS, 1, 0.1)  # compile
     against_ciw(Path(sys.argv[2])) if sys.argv[1] == "ciw" else against_cimba(sys.argv[2])

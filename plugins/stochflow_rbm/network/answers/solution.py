@@ -18,6 +18,7 @@ from stochflow_rbm.network.model.journeys import journey
 from stochflow_rbm.network.model.spans import Span, route_span, wait_span
 from stochflow_rbm.network.solvers.base import Question
 from stochflow_rbm.network.solvers.budget import Budget
+from stochflow_rbm.network.solvers.simulation.run import require_time_for_cycles
 from stochflow_rbm.network.solvers.stability import open_to_storms
 
 if TYPE_CHECKING:
@@ -43,10 +44,11 @@ class NetworkSolution:
     ) -> None:
         network.require_capacity()
         self.network, self.rtol = network, positive("rtol", rtol)
+        require_time_for_cycles(network.flows, positive("budget", budget))
         self.inquiry = Inquiry(
             network.flows,
             method_of(method),
-            Budget(positive("budget", budget)),
+            Budget(budget),
             whole("seed", seed, least=0),
         )
         self.inquiry.prepare(

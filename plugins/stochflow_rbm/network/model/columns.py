@@ -108,7 +108,7 @@ def read(path: str | os.PathLike[str], name: str | None) -> Column:
     )
     try:
         for cells in reader:
-            if "".join(cells).strip() and not cells[0].startswith("#"):
+            if "".join(cells).strip() and not cells[0].startswith("# "):
                 _require_data(f"{path}, row {start + reader.line_num}", cells, len(header))
                 column.rows.append(start + reader.line_num)
                 column.cells.append(cells[index].strip() if index < len(cells) else "")

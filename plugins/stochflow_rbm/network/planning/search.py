@@ -18,6 +18,7 @@ from stochflow_rbm.network.planning.target import Goal, Target
 from stochflow_rbm.network.solvers.auto import Auto
 from stochflow_rbm.network.solvers.base import Question
 from stochflow_rbm.network.solvers.budget import Budget
+from stochflow_rbm.network.solvers.simulation.run import require_time_for_cycles
 from stochflow_rbm.network.solvers.stability import Unstable
 
 TRIAL_SHARE, LEAST_SHARE = 0.15, 0.004
@@ -103,6 +104,7 @@ class Search:
         self.periods = network.periods * target.by_period
         self.rtol, self.seed = positive("rtol", rtol), whole("seed", seed, least=0)
         self.budget = Budget(positive("budget", budget))
+        require_time_for_cycles(network.flows, budget, TRIAL_SHARE / 10)
 
     def trial(
         self, network: Description, *, final: bool = False, gamma_only: bool = True

@@ -47,6 +47,7 @@ def test_other_columns_may_be_in_any_code_page(saved):
         ("id,ms\n1,5\n2,\n", "row 3: '' is empty"),
         ("id,ms\n1,5\n\n2,-1\n", "row 4: '-1' is negative"),
         ("id,ms\n1,NaN\n", "row 2: 'NaN' is not a plain number"),
+        ("ms\n5\n#N/A\n", "row 3: '#N/A' is not a plain number"),
         ("id,ms\n1,5 ms\n", "row 2: '5 ms' is not a plain number"),
         ("id,ms\n1,2,5\n", "row 2 has more cells than the header"),
         ('id,ms\n1,12\n2,"1,250"\n', "row 3: '1,250' may have a decimal mark or a thousands"),

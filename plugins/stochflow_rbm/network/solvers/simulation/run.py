@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from stochflow.errors import InputError
 from stochflow_rbm.network.model.flows import Flows
 from stochflow_rbm.network.solvers.budget import Budget
 from stochflow_rbm.network.solvers.scales import loop_length
@@ -15,6 +16,8 @@ from stochflow_rbm.network.solvers.simulation.probes import BATCHES, Probe
 from stochflow_rbm.network.solvers.simulation.sample import LEAST_BATCHES, Sample
 from stochflow_rbm.network.solvers.stability import Unstable, surely_stable
 
+FASTEST_VISIT = 5e-8
+"""The seconds that a visit takes at the very least."""
 FIRST_VISITS = 2**17
 """The length of a run at its first look."""
 MAX_BYTES = 1_000_000_000
@@ -23,6 +26,19 @@ CLOCK_RANGE = 2.0**22
 """The clock is turned back once it reads this many of the shortest mean services."""
 STALL = 1_000_000
 """So many events at one instant, and ten more for each user, show that time cannot pass."""
+
+
+def require_time_for_cycles(flows: Flows, budget: float, share: float = 1.0) -> None:
+    """Refuse a cycle or a trace that a run with this `share` of the budget cannot repeat enough."""
+    visits = loop_length(flows) * flows.throughput.sum()
+    needed = LEAST_BATCHES * visits * FASTEST_VISIT / share
+    if visits > FIRST_VISITS and needed > budget:
+        raise InputError(
+            f"one round of the cycle or trace has {visits:.2g} visits, and an error bar needs "
+            f"{LEAST_BATCHES} rounds; raise the budget to {math.ceil(3 * needed)} or more. If "
+            "every period is much longer than any backlog lasts, a smaller `every` gives about "
+            "the same answers"
+        )
 
 
 class Run:

@@ -18,7 +18,7 @@ from stochflow_rbm.network.solvers.simulation.probes import Probe, edges
 
 LEAST_BATCHES = 9
 """A shorter run gives no error bar. A batch is at least one cycle."""
-WARM_UPS = 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 5 / 8, 3 / 4
+WARM_UPS = 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 5 / 8, 3 / 4, 13 / 16, 7 / 8
 FEW_OVERDUE = 1e-4
 MOST_DOUBT = 0.3
 """If a larger share of the journeys is in doubt, the run says nothing about them."""

@@ -232,6 +232,12 @@ def test_periods_much_longer_than_the_memory_each_behave_as_if_steady():
         solution.latency(period=2)
 
 
+def test_a_cycle_too_long_for_the_budget_is_refused_at_once():
+    network = single(arrival_rate={"every": 43200, "values": [2000, 500]}, service=1e-4)
+    with pytest.raises(StochflowError, match=r"1\.1e\+08 visits.*raise the budget to 146"):
+        network.solve()
+
+
 def test_a_trace_is_replayed_in_a_loop():
     # The three jobs at time 0 wait 0, 1 and 2, and the fourth does not wait. The loop lasts 12.
     solution = single(arrival_rate={"trace": [5, 5, 14, 5]}, service=gamma(1, 0)).solve(**AMPLE)
