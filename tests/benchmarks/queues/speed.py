@@ -90,7 +90,7 @@ def against_cimba(model):
         model, LOAD, HIGH, replications=200
     )
     compile_ours()  # Cimba cannot extend numba once it has loaded our loop.
-    values, seconds, visits = ours(file_of(model), [call], 80, 0.15)
+    values, seconds, visits = ours(file_of(model), [call], 50, 0.7)
     cost, their_cost = (
         np.mean((x - truth) ** 2) * t for x, t in ((values, seconds), (their_values, their_seconds))
     )
