@@ -34,6 +34,11 @@ nav:
       - rbm-accuracy.md
       - neural.md
       - networks.md
+      - networks-calls.md
+      - networks-staffing.md
+      - networks-load-tests.md
+      - networks-file.md
+      - networks-accuracy.md
   - Tutorials:
       - tutorials/functional.md
       - tutorials/network.md
