@@ -2,26 +2,24 @@
 
     python -m tests.benchmarks.rbm_accuracy [NAME]...
 
-Times are CPU seconds on one thread. Where the tail of the sum is unknown, the reference is another
-method than the one that answered. The speed-up is the time that a plain simulation would need to
-bring four standard errors down to the error bar, over the time that `auto` took.
+The dense models are compared with the long simulations of `rbm_references`. The speed-up is the
+time that a plain simulation would need to bring four standard errors down to the error bar, over
+the processor time that `auto` took. The laws are saved in the folder KEEP_LAWS, if that is set.
 """
 
-import contextlib
-import resource
+import os
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 
 from stochflow.errors import StochflowError
 from stochflow_rbm import RBM
-from tests.benchmarks import rbm_models
+from tests.benchmarks import rbm_models, rbm_references
 from tests.benchmarks.rbm_peers import compiled_seconds
 from tests.rbm import families
-
-REFERENCES = {"simulation": 30, "holomorphic": 15}  # seconds
 
 
 def wall(rates):
@@ -32,16 +30,23 @@ def one_bottleneck(rng, d):
     return np.where(np.arange(d) == d // 3, 0.01, rng.uniform(1, 2, d))
 
 
+def correlated(d):
+    return lambda rng: families.Case(rbm_references.model(d))
+
+
 CASES = {
+    **{f"correlated-{d}": correlated(d) for d in rbm_references.STEPS},
     "harrison": lambda rng: families.harrison(),
     "wall-20-wide": lambda rng: wall(10 ** rng.uniform(-2, 1, 20)),
     "wall-30-bottleneck": lambda rng: wall(one_bottleneck(rng, 30)),
     "wall-50-random": lambda rng: wall(rng.uniform(0.5, 2, 50)),
     "wall-50-even": lambda rng: wall(rng.uniform(1, 1.1, 50)),
     "wall-50-wide": lambda rng: wall(10 ** rng.uniform(-2, 1, 50)),
+    "wall-50-wide-2": lambda rng: wall(10 ** rng.uniform(-2, 1, 50)),
     "wall-100": lambda rng: wall(rng.uniform(1, 2, 100)),
     "normal-30": lambda rng: rbm_models.normal(rng, 30),
-    "symmetric-30": lambda rng: families.symmetric(30, 0.25, 0.02),
+    "symmetric-30": lambda rng: families.symmetric(30, 0.5, 0.02),
+    "dense-8": lambda rng: rbm_models.dense(rng, 8),
     "dense-30": lambda rng: rbm_models.dense(rng, 30),
     "network-10": lambda rng: rbm_models.network(rng, 10),
     "network-20": lambda rng: rbm_models.network(rng, 20),
@@ -73,10 +78,11 @@ def thresholds(law, w):
 
 def report(name):
     rbm, means, tail, weights = CASES[name](np.random.default_rng([2028, *name.encode()]))
-    began = time.process_time()
-    law = rbm.stationary()
-    seconds, peak = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(f"{name}: {seconds:.1f} s, at most {peak / 1e6:.2f} GB so far\n{law.summary()}")
+    with rbm_models.Stopwatch() as spent:
+        law = rbm.stationary()
+    if folder := os.environ.get("KEEP_LAWS"):
+        law.save(Path(folder) / f"{name}.nc", overwrite=True)
+    print(f"{name}: {spent}\n{law.summary()}")
     found = {"means": law.mean(), "p99": law.quantile(0.99)}
     bars = [np.max(one.error / one.value) for one in found.values()]
     print(f"  bars: means {bars[0]:.1e}, p99 {bars[1]:.1e}")
@@ -88,18 +94,16 @@ def report(name):
         tails, exact = law.tail(t, weights), tail(t)
         compare("tail down to 1e-3", tails[:5], exact[:5])
         compare("tail down to 1e-6", tails, exact)
-    elif rbm.dimension >= 10:
-        other = "holomorphic" if law.method == "simulation" else "simulation"
-        with contextlib.suppress(StochflowError):
-            reference = rbm.stationary(other, rtol=1e-5, budget=REFERENCES[other], seed=1)
-            for label, truth in zip(
-                found, (reference.mean(), reference.quantile(0.99)), strict=True
-            ):
-                compare(f"{label}, by {other}", found[label], truth.value, truth.error)
+    if name.startswith("correlated"):
+        truth = rbm_references.reference(rbm.dimension)
+        compare("means", found["means"], truth.value[:-1], truth.error[:-1])
+        compare("p99", found["p99"], truth.value[-1], truth.error[-1])
 
     bars[1] = law.tail(found["p99"].value).error / 0.01
     ratios = np.array(compiled_seconds(rbm, found["means"].value)) * (4 / np.array(bars)) ** 2
-    print("  speed-up: means {:.2g}, tail at P = 0.01 {:.2g}".format(*ratios / seconds), flush=True)
+    print(
+        "  speed-up: means {:.2g}, tail at P = 0.01 {:.2g}".format(*ratios / spent.cpu), flush=True
+    )
 
 
 def refusal():
@@ -113,7 +117,7 @@ def refusal():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     refusal()
-    for method in "tensor", *REFERENCES:  # compiles, and loads
+    for method in "tensor", "holomorphic", "simulation":  # compiles, and loads
         families.harrison().rbm.stationary(method, rtol=0.5)
     for name in sys.argv[1:] or CASES:
         report(name)

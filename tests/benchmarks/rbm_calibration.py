@@ -17,7 +17,7 @@ from stochflow.errors import StochflowError
 from tests.benchmarks.rbm_models import KINDS, Question, answers, generate, reference
 
 SEEDS = {"calibration": range(3000, 3200), "verification": range(4000, 4200)}
-BUDGETS = {"auto": 2.0, "tensor": 1.0, "holomorphic": 0.6, "simulation": 0.3, "neural": 0.8}
+BUDGETS = {"auto": 2.0, "tensor": 1.0, "holomorphic": 1.0, "simulation": 0.3, "neural": 0.8}
 SHARP = 30
 """A reference shows the true error if its own bar is this many times narrower than the answer's."""
 

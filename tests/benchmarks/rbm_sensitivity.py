@@ -20,7 +20,7 @@ from tests.rbm import families
 
 NAMES = "mu", "Sigma", "R"
 LEVEL = 0.99
-SPARSE, DENSE = (Tensor(), 3e-5, 5.0, 0.02), (Holomorphic(), 1e-5, 4.0, 0.05)
+SPARSE, DENSE = (Tensor(), 1e-4, 3.0, 0.04), (Holomorphic(), 1e-4, 2.5, 0.06)
 """The solver of the differences, its rtol and budget, and their relative step."""
 CASES = {
     "harrison": (families.harrison, SPARSE),
@@ -29,9 +29,9 @@ CASES = {
     "wall-5-stiff": (lambda: families.wall([3, 0.05, 1, 0.2, 8], means=False), SPARSE),
     "wall-10": (lambda: families.wall(1 + np.arange(10) * 3 % 10 / 10, means=False), SPARSE),
     "network-4": (lambda: families.network(4, 11), SPARSE),
-    "network-8": (lambda: families.network(8, 12), SPARSE),
+    "network-6": (lambda: families.network(6, 15, loads=(0.6, 0.95)), SPARSE),
     "correlated-3": (lambda: families.correlated(3, 13), DENSE),
-    "correlated-8": (lambda: families.correlated(8, 14), DENSE),
+    "correlated-6": (lambda: families.correlated(6, 14), DENSE),
 }
 
 
@@ -51,14 +51,20 @@ def moves(rbm):
 
 
 def differences(rbm, solver, rtol, budget, step):
-    """Of the means and the quantile along each move, `[3, d + 1]`."""
+    """Of the means and the quantile along each move, and their errors: `[2, 3, d + 1]`.
+
+    An error holds the bars of the two solves, and step² for the curvature.
+    """
     data, rows = {name: getattr(rbm, name) for name in NAMES}, []
     for name, move in moves(rbm).items():
         models = [RBM(**data | {name: data[name] + h * move}) for h in (step, -step)]
         laws = [solver.solve(model, rtol=rtol, budget=budget, seed=0) for model in models]
-        ahead, behind = (np.r_[law.mean().value, law.quantile(LEVEL).value] for law in laws)
-        rows.append((ahead - behind) / (2 * step))
-    return np.array(rows)
+        found = [(law.mean(), law.quantile(LEVEL)) for law in laws]
+        ahead, behind = (np.r_[mean.value, quantile.value] for mean, quantile in found)
+        errors = sum(np.r_[mean.error, quantile.error] for mean, quantile in found)
+        slope = (ahead - behind) / (2 * step)
+        rows.append([slope, errors / (2 * step) + step**2 * abs(slope)])
+    return np.swapaxes(rows, 0, 1)
 
 
 def timed(function, *arguments):
@@ -73,9 +79,11 @@ def report(name, cache):
         path.parent.mkdir(exist_ok=True)
         np.save(path, differences(rbm, *settings))
     law, solving = timed(rbm.stationary)
-    cells, truths = [], np.split(np.load(path), [-1], axis=1)
+    cells, truths = [], np.split(np.load(path), [-1], axis=2)
     questions = [("mean",), ("quantile", [LEVEL])]
-    for question, truth, unit in zip(questions, truths, [law.mean().value, 1], strict=True):
+    for question, (truth, slack), unit in zip(
+        questions, truths, [law.mean().value, 1], strict=True
+    ):
         found, seconds = timed(law.sensitivity, *question)
         value, bar = np.array(
             [
@@ -89,8 +97,9 @@ def report(name, cache):
         size = abs(truth / unit).max(1 if question[0] == "mean" else None, keepdims=True) * unit
         error = abs(value - truth)
         cells.append(
-            f"{question[0]} {(error / size).max():.2%} (bar {(bar / size).max():.1%}, worst error "
-            f"/ bar {(error / bar.clip(1e-300))[bar > 0].max():.2f}) in {seconds:.2f} s"
+            f"{question[0]} {(error / size).max():.2%} (bar {(bar / size).max():.1%}, "
+            f"reference {(slack / size).max():.1%}, "
+            f"worst error / both {(error / (bar + slack)).max():.2f}) in {seconds:.2f} s"
         )
     print(f"{name}, solved in {solving:.2f} s:", "; ".join(cells), flush=True)
 

@@ -72,8 +72,10 @@ def _in_blocks(array: np.ndarray) -> np.ndarray:
     """`[n, scales, m]` → `[blocks, scales, m, real or imaginary, points and conjugates]`."""
     padded = np.pad(array, [(0, -len(array) % _BLOCK), (0, 0), (0, 0)])
     blocks = padded.reshape(-1, _BLOCK, *array.shape[1:])
-    lanes = np.hstack([blocks, blocks.conj()]).transpose(0, 2, 3, 1)
-    return np.ascontiguousarray(np.stack([lanes.real, lanes.imag], 3))
+    points, lanes = np.moveaxis(blocks, 1, -1), np.empty((len(blocks), *array.shape[1:], 2, _LANES))
+    lanes[..., 0, :_BLOCK] = lanes[..., 0, _BLOCK:] = points.real
+    lanes[..., 1, :_BLOCK], lanes[..., 1, _BLOCK:] = points.imag, -points.imag
+    return lanes
 
 
 _compiled = cached(fastmath=True, error_model="numpy", nogil=True)

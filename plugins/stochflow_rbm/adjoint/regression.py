@@ -35,6 +35,8 @@ class Regression(NamedTuple):
     factor: np.ndarray  # L, `[2n, 2n]`
     gains: np.ndarray  # [2n, answers]
     deviation: np.ndarray  # [answers]
+    known: np.ndarray | None = None  # orthonormal innovations of errors of known shape, `[2n, k]`
+    known_errors: np.ndarray | None = None  # what those do to the answers, `[answers, k]`
 
     @classmethod
     def of(cls, tests: Observations, answers: Answers, crowding: float) -> Self:
@@ -55,18 +57,29 @@ class Regression(NamedTuple):
         gains = _whitened(upper.T, cross.T)
         return cls(upper.T, gains, np.sqrt(abs(variance - (gains**2).sum(0))))
 
+    def knowing(self, residuals: np.ndarray, errors: np.ndarray) -> Self:
+        """With errors of k known shapes and any size, which have these residuals and answers."""
+        known, sizes, turn = np.linalg.svd(self._innovations(residuals), full_matrices=False)
+        return self._replace(known=known, known_errors=errors @ turn.T / sizes)
+
     def errors(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The answers' errors for each column of complex `residuals`, and how far they may be off.
 
         Both are `[answers, columns]`. The second is one standard deviation. The prior's amplitude
         is that of the late innovations, weighted by how much they still move the answers.
         """
-        parts = np.stack([residuals.real, residuals.imag], 1).reshape(len(self.gains), -1)
-        innovations = _whitened(self.factor, parts)
-        late = slice(round((1 - LATE) * len(parts)), None)
+        innovations, explained = self._innovations(residuals), 0.0
+        if self.known is not None:
+            sizes = self.known.T @ innovations
+            innovations, explained = innovations - self.known @ sizes, self.known_errors @ sizes
+        late = slice(round((1 - LATE) * len(innovations)), None)
         weights = (self.gains[late] ** 2).T + 1e-300
         amplitude = np.sqrt(weights @ innovations[late] ** 2 / weights.sum(1, keepdims=True))
-        return self.gains.T @ innovations, self.deviation[:, None] * amplitude
+        return explained + self.gains.T @ innovations, self.deviation[:, None] * amplitude
+
+    def _innovations(self, residuals: np.ndarray) -> np.ndarray:
+        parts = np.stack([residuals.real, residuals.imag], 1).reshape(len(self.gains), -1)
+        return _whitened(self.factor, parts)
 
 
 def work(d: int, points: int) -> float:

@@ -4,6 +4,7 @@ A change of a parameter leaves the old law with a residual in the new BAR. The r
 residual into the change of an answer, so one factorisation serves all 2d² + d parameters.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -28,11 +29,12 @@ MAX_DIMENSION = 100
 TESTS_PER_COORDINATE, MAX_TESTS = 350, 3000
 SERIES_TERMS = 40
 LEVELS_AT_ONCE = 16
+STRETCH_STEP = 1e-3
 
 # The error bars. The factors come from tests/benchmarks/rbm_sensitivity.py.
-DEVIATIONS = 3.0
-RELATIVE = 1e-3
-INHERITED = 2.0
+OF_MEANS, OF_QUANTILES = 6.0, 3.0  # standard deviations of the regression
+LEAKED = 2e-3  # of the derivative, or of the largest among the means
+INHERITED = 2.0  # of the relative error of the law itself
 
 
 def require_differentiable(rbm: "RBM") -> None:
@@ -67,7 +69,7 @@ def require_question(of: str, q: ArrayLike | None, weights: ArrayLike | None) ->
 def of_means(law: "StationaryLaw") -> dict[str, Estimate]:
     """∂ E Z_i / ∂ parameter, with i first."""
     d, unit = law.rbm.dimension, _units(law)
-    found = _derivatives(law, points.means(d), None, structure.closures(law.rbm))
+    found = _derivatives(law, points.means(d), None, structure.closures(law.rbm), OF_MEANS)
     return {name: _scaled(part, unit, 0, (d,)) for name, part in found.items()}
 
 
@@ -87,7 +89,7 @@ def of_quantiles(
         )
     answers = points.joined([points.distribution(aim, np.array([at]), SERIES_TERMS) for at in t])
     felt = np.tile(structure.closures(law.rbm)[w > 0].any(0), (len(t), 1))
-    found = _derivatives(law, answers, aim / t.max(), felt)
+    found = _derivatives(law, answers, aim / t.max(), felt, OF_QUANTILES)
 
     step = 0.005 * np.minimum(t, np.sqrt(abs(w @ law.covariance().value @ w)))
     before, after = law.tail(np.array([t - step, t + step]), w).value
@@ -103,7 +105,11 @@ def _units(law: "StationaryLaw") -> np.ndarray:
 # BLAS would change the rounding with the number of its threads.
 @threadpool_limits.wrap(limits=1, user_api="blas")
 def _derivatives(
-    law: "StationaryLaw", answers: Answers, aim: np.ndarray | None, felt: np.ndarray
+    law: "StationaryLaw",
+    answers: Answers,
+    aim: np.ndarray | None,
+    felt: np.ndarray,
+    deviations: float,
 ) -> dict[str, Estimate]:
     """The derivatives of `answers`. Each depends only on the coordinates in its row of `felt`."""
     rbm, d, unit = law.rbm, law.rbm.dimension, _units(law)
@@ -111,19 +117,32 @@ def _derivatives(
     tests = points.tests(ScaledBAR.of(rbm, unit), count, aim, rng)
     regression, theta = Regression.of(tests, answers, structure.crowding(rbm)), tests.x / unit
     interior, faces = law.laplace(theta), law.boundary_laplace(theta) / rbm.push_rates
-    rows = [regression.errors(columns) for columns in _residuals(rbm, theta, interior, faces)]
+    residuals = functools.partial(_residuals, rbm, theta, interior, faces)
+    # Stretching Z_j scales μ_j and row j of Σ and R, and its effect is known. It explains much of
+    # the effect of any parameter, and leaves the prior only the rest.
+    moves = np.column_stack([rbm.mu, 2 * rbm.Sigma, rbm.R])
+    stretches = np.column_stack([r @ move for r, move in zip(residuals(), moves, strict=True)])
+    regression = regression.knowing(stretches, -_under_stretches(law, answers, unit))
+    rows = [regression.errors(columns) for columns in residuals()]
     change, deviation = np.stack(rows, 2)  # each is [answers, j, μ_j and rows j of Σ and R]
 
-    mean = law.mean()
-    doubt = RELATIVE + INHERITED * (mean.error / unit).max()
-    value, error = -change * felt[..., None], DEVIATIONS * deviation + doubt * abs(change)
-    found = Estimate(value, error * felt[..., None])
+    inherited = INHERITED * (law.mean().error / unit).max() * abs(change)
+    leaked = LEAKED * (abs(change) if aim is not None else abs(change).max(0))
+    error = deviations * deviation + inherited + leaked
+    found = Estimate(-change * felt[..., None], error * felt[..., None])
     by_sigma = found[..., 1 : 1 + d]
     return {
         "mu": found[..., 0],
         "Sigma": Estimate(*(part * felt[:, None] for part in (by_sigma.value, by_sigma.error))),
         "R": found[..., 1 + d :],
     }
+
+
+def _under_stretches(law: "StationaryLaw", answers: Answers, unit: np.ndarray) -> np.ndarray:
+    """The derivatives of `answers` as each Z_j is stretched: `[answers, d]`."""
+    theta, steps = answers.x / unit, STRETCH_STEP * np.eye(len(unit))[:, None]
+    change = law.laplace(theta * (1 + steps)) - law.laplace(theta * (1 - steps))
+    return (answers.coefficients @ change.T).real / (2 * STRETCH_STEP)
 
 
 def _residuals(
