@@ -86,6 +86,14 @@ class FittedLaw(StationaryLaw):
         q, w = checks.levels(q), checks.weight_vector(weights, self.rbm.dimension)
         if not (w * self._means[0]).any():
             return Estimate(np.zeros_like(q))
+        # A solver, `auto` and the user all ask for the same p99, which can take seconds.
+        key = q.shape, q.tobytes(), w.tobytes()
+        if (found := self._last_quantile.get(key)) is None:
+            self._last_quantile.clear()
+            found = self._last_quantile[key] = self._quantile(q, w)
+        return Estimate(found.value, found.error)
+
+    def _quantile(self, q: np.ndarray, w: np.ndarray) -> Estimate:
         value, error = self.of_sum(w).quantile(q).value, np.full(q.shape, np.inf)
         for steps in np.split(_LADDER, [-22, -10]):  # wide steps are costly and seldom needed
             factors = np.exp(np.multiply.outer([-1, 1], steps))
@@ -105,6 +113,10 @@ class FittedLaw(StationaryLaw):
     def state(self) -> dict[str, Any]:
         shared = ("rbm", "method", "evidence")
         return attrs.asdict(self, recurse=False, filter=lambda field, _: field.name not in shared)
+
+    @functools.cached_property
+    def _last_quantile(self) -> dict[tuple[Any, ...], Estimate]:
+        return {}
 
     @functools.cached_property
     def _means(self) -> list[np.ndarray]:

@@ -24,6 +24,6 @@ class Solver(ABC):
         """The fraction of its budget that `auto` should give this solver. With 0 it stays out.
 
         Larger shares go first, and time that is left over goes to the most promising solver. The
-        built-ins ask for 0.09 to 0.6 where they are the best choice, and else for 0.05 or less.
+        built-ins ask for 0.09 to 0.57 where they are the best choice, and else for 0.05 or less.
         """
         return 0.0

@@ -112,6 +112,11 @@ class Refinement:
         )
 
     @property
+    def size(self) -> int:
+        """The numbers in the best train so far."""
+        return self.best.transform.size if self.best else 0
+
+    @property
     def best_defect(self) -> float:
         return self.best.defect if self.best else np.inf
 

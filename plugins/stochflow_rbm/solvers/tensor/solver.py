@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 MAX_DIMENSION = 200
 TRUSTED = 0.1
 """The largest BAR defect at which the error bars were found to hold."""
+CHECKING = 5e-7  # the work of the error bars, for each number in a train
 ROUGH = 0.01
 """Above this rtol two fits will do. They can share an error by chance, so bars are wider."""
 
@@ -37,7 +38,7 @@ class Tensor(Solver):
     def share(self, rbm: "RBM") -> float:
         if not np.diag(rbm.Sigma).all():
             return 0
-        return 0.04 if structure.is_dense(rbm) else 0.6
+        return 0.04 if structure.is_dense(rbm) else 0.57
 
     # The matrices are small: more threads would only wait for each other.
     @threadpool_limits.wrap(limits=1, user_api="blas")
@@ -50,6 +51,7 @@ class Tensor(Solver):
             # No further level would fit, and the checks of a large fit take seconds.
             if not refinement.can_go_on:
                 break
+            work.spend(CHECKING * refinement.size)
             if (
                 (len(law.companions) > 1 or rtol > ROUGH)
                 and law.mean().meets(rtol).all()

@@ -1,5 +1,6 @@
 """The Laplace transform of a density in tensor-train form."""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -8,6 +9,10 @@ import numpy as np
 
 from stochflow_rbm.laws.transform import BARTransform
 from stochflow_rbm.solvers.tensor.basis import Basis
+from stochflow_rbm.work import side_by_side
+
+SHARED = 3e8
+"""The points times `size` from which an evaluation is shared between the two cores."""
 
 
 class Factor(NamedTuple):
@@ -37,7 +42,18 @@ class TensorTransform(BARTransform):
     def rank(self) -> int:
         return max(len(factor.core) for factor in self.factors)
 
+    @property
+    def size(self) -> int:
+        """The numbers in all cores."""
+        return sum(factor.core.size for factor in self.factors)
+
     def interior(self, theta: np.ndarray) -> np.ndarray:
+        if len(theta) * self.size < SHARED:
+            return self._interior(theta)
+        jobs = [functools.partial(self._interior, half) for half in np.array_split(theta, 2)]
+        return np.concatenate(side_by_side(jobs))
+
+    def _interior(self, theta: np.ndarray) -> np.ndarray:
         *_, product = _partial_products(self.factors, theta)
         return product[0]
 
