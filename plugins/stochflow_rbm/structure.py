@@ -10,8 +10,8 @@ from stochflow_rbm.conditions import ROUNDING
 if TYPE_CHECKING:
     from stochflow_rbm.model import RBM
 
-CROWDED = 1.2
-"""The `crowding` from which `tensor` failed on the set `calibration` of the benchmarks."""
+CROWDED = 1.0
+"""The `crowding` from which `tensor` was slow or failed on the benchmarks' set `calibration`."""
 
 
 def restricted(rbm: "RBM", coordinates: np.ndarray) -> "RBM":

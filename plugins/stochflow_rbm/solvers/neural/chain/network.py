@@ -14,7 +14,7 @@ from stochflow_rbm.solvers.neural.chain.products import Partial
 WIDTH = 128
 """Of the embeddings and the layers. Up to this d, the last layer can set every matrix freely."""
 START, NOISE = 1.0, 0.005  # the rate of each place's first exponential, and the last layer's size
-NOISE_OF_PHI = 0.01
+NOISE_OF_PHI = 0.01  # the size below which φ_0 is not trusted as a divisor
 
 
 class Network(nn.Module):
