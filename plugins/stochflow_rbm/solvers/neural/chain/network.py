@@ -13,7 +13,10 @@ from stochflow_rbm.solvers.neural.chain.products import Partial
 
 WIDTH = 128
 """Of the embeddings and the layers. Up to this d, the last layer can set every matrix freely."""
-START, NOISE = 1.0, 0.005  # the rate of each place's first exponential, and the last layer's size
+NOISE = 0.005  # of the last layer at the start
+SHORT, STEEPENING = 10, 0.15
+"""Each place starts as Exp(1), and steeper by this for every place beyond a short chain. Otherwise
+the first φ_0 of a long chain is nearly zero at most points, where the BAR then has no pull."""
 NOISE_OF_PHI = 0.01  # the size below which φ_0 is not trusted as a divisor
 
 
@@ -31,7 +34,8 @@ class Network(nn.Module):
             return size * torch.randn(WIDTH, columns, generator=generator, dtype=torch.float64)
 
         start = np.zeros((len(POLES) + 1, rank, rank))
-        start[:, 0, 0] = *START * products.basis(np.array(START), POLES, np), 1
+        rate = 1 + STEEPENING * max(dimension - SHORT, 0)
+        start[:, 0, 0] = *rate * products.basis(np.array(rate), POLES, np), 1
         self.hidden = nn.ParameterList([weights(WIDTH, (3 * WIDTH) ** -0.5) for _ in range(2)])
         self.biases = nn.Parameter(weights(2, (3 * WIDTH) ** -0.5).T.contiguous())
         self.last = nn.Parameter(weights(start.size, NOISE))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow_rbm.solvers.neural.chain.network import Network, linearise
+from stochflow_rbm.solvers.neural.chain.network import SHORT, Network, linearise
 from stochflow_rbm.solvers.neural.chain.problem import POLES, Problem
 from stochflow_rbm.solvers.neural.chain.transform import ChainTransform
 from stochflow_rbm.solvers.neural.training import Training, cosine, seeded
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # These were tuned with the constants of `problem`.
 STEPS, STEPS_PER_COORDINATE, MOST_STEPS = 1000, 400, 5000
 ADAM_STEPS, ADAM_SHARE = 400, 0.3  # at most so many of the updates are Adam's
-ADAM_RATE = 0.3  # of `learning_rate`
+ADAM_RATE = 0.3  # of `learning_rate`. All places move at once, so a long chain takes less.
 NEWTON_BATCH = 200
 MOMENTUM, RATE, LONGEST_STEP = 0.96, 0.4, 0.3
 DAMPING, ROUNDING = 0.1, 1e-6  # per unit of the squared residual, and of the Gram matrix's diagonal
@@ -47,7 +47,8 @@ class ChainTraining(Training):
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(1 + self.step,)))
         warm_up = _warm_up(steps)
         if self.step < warm_up:
-            loss = self._adam(rng, ADAM_RATE * learning_rate * cosine(self.step, warm_up))
+            share = ADAM_RATE * min(1, SHORT / len(self.problem.order)) * cosine(self.step, warm_up)
+            loss = self._adam(rng, share * learning_rate)
         else:
             loss = self._newton(rng, RATE * ((steps - self.step) / (steps - warm_up)) ** 1.5)
         self.step += 1
