@@ -32,6 +32,7 @@ nav:
       - inversion.md
       - rbm.md
       - rbm-accuracy.md
+      - rbm-methods.md
       - neural.md
       - networks.md
       - networks-calls.md
