@@ -7,7 +7,7 @@ from stochflow_rbm.adjoint import regression
 STEPS, BATCH, RIDGES, TESTS = 1000, 130, 36, 1900
 """The sizes at effort one, which gives means good to about 0.05% on a dense model with d = 8."""
 LEAST_EFFORT, MOST_EFFORT = 0.02, 40.0
-MAX_BATCH, MAX_TESTS = 260, 2800  # for the memory: 0.5 GB at most
+MAX_BATCH, MAX_TESTS = 260, 2800  # for the memory
 
 
 class Plan(NamedTuple):

@@ -72,6 +72,7 @@ class Refinement:
         self.rbm, self.weights, self.budget = rbm, weights, budget
         self.rng, self.order = np.random.default_rng(seed), chain_order(rbm)
         self.is_line = is_line(rbm, self.order)
+        self.is_long_line = self.is_line and rbm.dimension > LONG
         self.is_stiff = stiffness(rbm) > STIFF
         self.best: Fit | None = None
         self.means = rbm.product_means
@@ -94,7 +95,9 @@ class Refinement:
             elif number == 1:
                 found = self._try(level, styles, min(self.best_defect, GOOD_STYLE))
             else:
-                found = self._try(level, styles[:2], NOISE * self.best_defect)
+                # On a long line another style would start afresh, at several times the work.
+                second = styles[0 if self.is_long_line else 1]
+                found = self._try(level, [styles[0], second], NOISE * self.best_defect)
             if found:
                 self._learn(found[0])
                 yield found[0]
@@ -122,7 +125,7 @@ class Refinement:
 
     def _try(self, level: Level, styles: list[Style], enough: float) -> list[Fit]:
         """Fits in one style after another, until a defect is below `enough`. The best is first."""
-        if self.is_stiff and self._is_aimed() and self.rbm.dimension > LONG:
+        if self.is_stiff and self.is_long_line:
             styles = [PRODUCT] * 2  # the only stable one here, and its sweeps can fail by chance
         at_once, found = 2 if WORK_GROWTH * self.last_work > SIDE_BY_SIDE else 1, []
         for first in range(0, len(styles), at_once):

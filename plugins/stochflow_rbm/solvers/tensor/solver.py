@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from stochflow_rbm import checks, structure
 from stochflow_rbm.laws.fitted import FittedLaw
 from stochflow_rbm.solvers.base import Solver
-from stochflow_rbm.solvers.tensor.refinement import Fit, Refinement
+from stochflow_rbm.solvers.tensor.refinement import LONG, Fit, Refinement
 from stochflow_rbm.work import Budget
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ class Tensor(Solver):
     """Solves the BAR as a linear system for a density of low rank. It is best on sparse models.
 
     Along a line of stations it goes on past `rtol`, until the tail of `weights` · Z is good to
-    rtol down to P = 1e-3, and to 30 rtol at 1e-6. The weights default to ones.
+    rtol down to P = 1e-3, and to 30 rtol at 1e-6, or 10 rtol past ten stations. The weights
+    default to ones.
     """
 
     weights: ArrayLike | None = None
@@ -117,5 +118,7 @@ def _law(rbm: "RBM", fits: list[Fit]) -> FittedLaw:
 def _far_tail_meets(law: FittedLaw, w: np.ndarray, rtol: float) -> bool:
     deviation = np.sqrt(abs(w @ law.covariance().value @ w))
     tail = law.tail(w @ law.mean().value + deviation * np.arange(0, 14, 0.5), w)
-    allowed = rtol * np.maximum(tail.value, np.sqrt(1e-3 * tail.value))
+    # The bars of a long line are closer to its errors, so they may grow less on the way to 1e-6.
+    power = 1 / 3 if len(w) > LONG else 1 / 2
+    allowed = rtol * np.maximum(tail.value, 1e-3**power * tail.value ** (1 - power))
     return bool((tail.error <= allowed)[tail.value > 1e-6].all())
