@@ -77,7 +77,12 @@ def ladders(search: Search, free: np.ndarray, unlimited: Flows) -> list[Ladder]:
     visits = sum(journey(flows, goal.span).station_visits for goal in search.goals) + 1e-9
     weight = (visits * flows.service_mean * (1 + flows.service_scv))[free]
     most = flows.column(lambda s: np.inf if s.capacity == s.servers else s.capacity)[free]
-    rates = unlimited.period_rates if search.periods else unlimited.rate[None]
+    rates = unlimited.rate[None].repeat(search.periods or 1, axis=0)
+    if search.periods and flows.periods and unlimited.periods:
+        # The shifts that `unlimited` lacks may have cut its periods finer, or repeated them.
+        middles = (np.arange(search.periods) + 0.5) * flows.periods[0]
+        own = (middles // unlimited.periods[0]).astype(int)
+        rates = unlimited.period_rates.take(own, axis=0, mode="wrap")
     found = []
     for rate in rates:
         busy = unlimited.per_station(rate * unlimited.mean)[free]

@@ -113,17 +113,17 @@ class Search:
         seconds = max(
             self.budget.left * (0.9 if final else TRIAL_SHARE), LEAST_SHARE * self.budget.seconds
         )
-        spans = [goal.in_period(0 if self.periods else None).span for goal in self.goals]
+        # Without its shifts, as with unlimited servers, a network may have fewer periods or none.
+        periods = network.periods * self.target.by_period
+        spans = [goal.in_period(0 if periods else None).span for goal in self.goals]
         budget = Budget(seconds)
         try:
             network.require_capacity()
             inquiry = Inquiry(network.flows, Auto, budget, self.seed, gamma_only=gamma_only)
             inquiry.prepare([span for span in spans if span])
-            return judge(inquiry, self.goals, self.periods, self.rtol, in_full=final)
+            return judge(inquiry, self.goals, periods, self.rtol, in_full=final)
         except (Overloaded, Unstable):
-            return Verdict(
-                self.goals, Estimate(np.full((len(self.goals), self.periods or 1), np.inf))
-            )
+            return Verdict(self.goals, Estimate(np.full((len(self.goals), periods or 1), np.inf)))
         finally:
             self.budget.spent += budget.spent
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from stochflow.errors import InputError
 from stochflow.transforms import Estimate
 from stochflow_rbm.network.answers.inquiry import warn_of_miss
 from stochflow_rbm.network.model.description import Description
@@ -13,6 +14,7 @@ from stochflow_rbm.network.planning.search import OutOfReach, Search, Verdict
 
 LIGHTEST, HEAVIEST = 2.0**-12, 2.0**12
 """The range of the highest load on offer in which a rate is looked for."""
+NO_RATE = "no arrival rate is sure to meet the target; relax it, or add servers"
 
 
 def highest_arrival_rate(search: Search) -> Estimate:
@@ -29,7 +31,13 @@ def highest_arrival_rate(search: Search) -> Estimate:
         raise OutOfReach("no job arrives from outside; sweep the count of the users instead")
 
     def at_load(load: float) -> Description:
-        return network.replace(for_sizing=True).with_traffic(load / (peak or 1.0))
+        try:
+            return network.replace(for_sizing=True).with_traffic(load / (peak or 1.0))
+        except InputError:
+            if load >= peak:
+                raise
+            # A cycle or bursts can be thinned only until a round brings next to no jobs.
+            raise OutOfReach(NO_RATE) from None
 
     unlimited = {"servers": math.inf, "capacity": math.inf, "when_full": "reject"}
     search.require_reachable(
@@ -76,7 +84,7 @@ def _edge(
         verdict = trial(middle)
         low, high = (middle, high) if below(verdict) else (low, middle)
         if high < LIGHTEST:
-            raise OutOfReach("no arrival rate is sure to meet the target; relax it, or add servers")
+            raise OutOfReach(NO_RATE)
         found = verdict.found
         noise = (
             np.max(found.error / (found.value + 1e-300), where=found.value > 0, initial=0.0)

@@ -131,6 +131,35 @@ def test_long_periods_are_each_staffed_as_by_erlang_c():
     ).servers.shape == (1,)
 
 
+@pytest.mark.filterwarnings("ignore::stochflow.errors.AccuracyWarning")
+@pytest.mark.parametrize(
+    ("arrivals", "shifts", "rates"),
+    [
+        (2, [4, 5], [2, 2]),
+        ({"every": 200, "values": [2, 4]}, [6, 7], [2, 2, 4, 4]),
+        ({"every": 100, "values": [2, 4]}, [6, 7, 8], [2, 4] * 3),
+    ],
+)
+def test_shifts_may_have_other_periods_than_the_arrivals(arrivals, shifts, rates):
+    network = single(arrival_rate=arrivals, service=1, servers={"every": 100, "values": shifts})
+    target = {"wait": 0, "quantile": 0.65, "rtol": 0.1}
+    plan = network.fewest_servers(**target)
+    fewest = [next(c for c in itertools.count(r + 1) if erlang_c(c, r) <= 0.35) for r in rates]
+    assert plan.servers[:, 0].tolist() == fewest
+    assert network.highest_arrival_rate(**target).value > np.mean(rates)
+
+
+def test_no_rate_meets_a_target_in_a_period_without_servers():
+    network = single(
+        arrival_rate={"every": 10, "values": [0.1, 0.2]},
+        service=1,
+        patience=1,
+        servers={"every": 10, "values": [2, 0]},
+    )
+    with pytest.raises(InputError, match="no arrival rate is sure to meet the target"):
+        network.highest_arrival_rate(wait=0.1, quantile=0.8, rtol=0.1, budget=2)
+
+
 def test_a_plan_is_certain_only_if_it_holds_for_all_three_families():
     # With one server, p99 is 22.95 for gamma times and 31.6 for lognormal ones.
     moments, named = (
