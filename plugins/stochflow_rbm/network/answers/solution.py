@@ -16,6 +16,7 @@ from stochflow_rbm.network.model import checks
 from stochflow_rbm.network.model.description import Description
 from stochflow_rbm.network.model.journeys import journey
 from stochflow_rbm.network.model.spans import Span, route_span, wait_span
+from stochflow_rbm.network.model.traffic import Trace
 from stochflow_rbm.network.solvers.base import Question
 from stochflow_rbm.network.solvers.budget import Budget
 from stochflow_rbm.network.solvers.simulation.run import require_time_for_cycles
@@ -89,6 +90,16 @@ class NetworkSolution:
                 f"If every try timed out, the retries would overload {_few(stormy)} for good. The "
                 "answers hold until such a storm, and none was seen. A capacity or patience there "
                 "rules it out."
+            )
+        if rounded := {
+            flows.names[flows.station[kind]]
+            for kind, traffic in flows.sources
+            if isinstance(traffic, Trace) and traffic.tick > flows.mean[kind] / 2
+        }:
+            notes.append(
+                f"Many timestamps of the trace at {_few(sorted(rounded))} are equal, so these jobs "
+                "arrive together. If the log was rounded, the waits are too long, by more than "
+                "the error bars show. Use finer timestamps, or a cycle of rates."
             )
         return notes
 

@@ -33,6 +33,18 @@ SECONDS |= {
     "day": 86400.0,
 }
 
+_CLOCKS = (
+    (32_874, 58_440, "d", "a spreadsheet's serial date"),
+    (1e9, 2.85e9, "s", "a Unix time"),
+    (1e12, 2.85e12, "ms", "a Unix time"),
+    (1e15, 2.85e15, "us", "a Unix time"),
+    (1e18, 2.85e18, "ns", "a Unix time"),
+)
+"""The numbers that common clocks show from 1990 or 2001 until 2060, with their unit and name."""
+_UNITS = '"ms", "s", "min", "h" or "d"'
+
+_DIGIT_DATE = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){1,2}")
+_DURATION = re.compile(r"\d+(:\d\d){1,2}([.,]\d+)?")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _SUMMARY = re.compile(r"(grand |sub)?(total|sum|mean|average)s?:?", re.I)
@@ -53,25 +65,90 @@ class Column(NamedTuple):
             raise self._refusal(n, "is negative, but must be a time; correct or delete the row")
         return values
 
-    def timestamps(self, unit: str) -> np.ndarray:
-        """The cells as numbers, or ISO 8601 dates as the time in `unit` since the earliest."""
-        if not re.match(r"\d{4}-\d\d-\d\d", self.cells[0]):
-            return self._numbers(", or a date such as 2025-03-01 09:30:00")
+    def timestamps(self, time_unit: str, unit: str | None = None) -> np.ndarray:
+        """The cells in `time_unit`. They are ISO 8601 dates, or numbers that count in `unit`."""
+        if not isinstance(unit, str | None):
+            raise InputError(f"unit must be {_UNITS}, got {unit!r}")
+        if re.match(r"\d{4}-\d\d-\d\d", self.cells[0]):
+            return self._dates(time_unit)
+        values = self._numbers(", or a date such as 2025-03-01 09:30:00")
+        self._require_instants(values)
+        if unit is None:
+            self._require_own_unit(values, time_unit)
+            return values
+        if _folded(unit) == _folded(time_unit):
+            return values
+        if not (given := _seconds(unit)):
+            raise InputError(f"unit must be {_UNITS}, got {unit!r}")
+        if not (wanted := _seconds(time_unit)):
+            raise InputError(
+                f"to convert {self.source} from {unit!r}, set the network's time_unit to {_UNITS}"
+            )
+        return values * (given / wanted)
+
+    def _require_instants(self, values: np.ndarray) -> None:
+        """Refuse numbers that would pass for timestamps, but mean something else."""
+        if all(map(_DIGIT_DATE.fullmatch, self.cells)):
+            raise self._refusal(
+                0, "looks like a date without separators; write the dates as 2025-03-01 09:30:00"
+            )
+        known = values[values != 0]
+        if 10 <= len(known) < len(values) and _clock(known):
+            raise self._refusal(
+                (values == 0).argmax(), "lies decades before the others; correct or delete the row"
+            )
+        # A log may run backwards or be a little out of order. Gaps jump about as far as they range.
+        steps = np.diff(values)
+        if (
+            min((steps < 0).sum(), (steps > 0).sum()) >= max(2, np.count_nonzero(steps) / 4)
+            and values.min() < 0.9 * values.max()
+            and np.abs(steps).mean() > np.abs(values - np.median(values)).mean()
+        ):
+            raise InputError(
+                f"the numbers in {self.source} go up and down, as the gaps between arrivals do, "
+                "but a trace holds their timestamps; add the gaps up, or write arrival_gaps = "
+                "{ samples = ... }. If they are timestamps, sort the rows by them"
+            )
+
+    def _require_own_unit(self, values: np.ndarray, time_unit: str) -> None:
+        """Refuse numbers that may come from a clock with another unit than the network's."""
+        if not (clock := _clock(values)):
+            return
+        unit, name = clock
+        wanted = _seconds(time_unit)
+        if wanted == SECONDS[unit] or (not wanted and unit != "d"):
+            return
+        remedy = f'add unit = "{unit}" beside trace to convert them'
+        if time_unit:
+            remedy += f', or unit = "{time_unit}" if they do count in that'
+        if not wanted:
+            remedy = f"set time_unit to {_UNITS}, and {remedy}"
+        raise self._refusal(
+            0,
+            f"looks like {name}, as do the other rows, which would count in "
+            f"{'days' if unit == 'd' else unit} and not in {time_unit or 'the unit of the network'}"
+            f"; {remedy}",
+        )
+
+    def _dates(self, time_unit: str) -> np.ndarray:
         import pandas as pd
 
         dates = pd.to_datetime(self.cells, format="ISO8601", utc=True, errors="coerce")
         for n in np.flatnonzero(dates.isna()):
             raise self._refusal(n, "is not a date such as 2025-03-01 09:30:00")
-        label = unit.strip().lower()
-        if not (seconds := SECONDS.get(label) or SECONDS.get(label.removesuffix("s"))):
-            raise InputError(
-                f'{self.source} holds dates, so set time_unit to "ms", "s", "min", "h" or "d"'
-            )
+        if not (seconds := _seconds(time_unit)):
+            raise InputError(f"{self.source} holds dates, so set time_unit to {_UNITS}")
         return (dates - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy() / seconds
 
     def _numbers(self, alternative: str = "") -> np.ndarray:
         for n, cell in enumerate(self.cells):
             if not _NUMBER.fullmatch(cell):
+                if _DURATION.fullmatch(cell):
+                    raise self._refusal(
+                        n,
+                        f"is not a plain number{alternative}; convert the column to numbers in "
+                        "the unit of the network (a spreadsheet gives seconds with =A2*86400)",
+                    )
                 problem = "is not a plain number" + alternative if cell else "is empty"
                 raise self._refusal(n, f"{problem}; correct or delete the row")
         self._require_one_reading()
@@ -95,6 +172,17 @@ class Column(NamedTuple):
 
     def _refusal(self, n: int | np.integer, problem: str) -> InputError:
         return InputError(f"{self.source}, row {self.rows[n]}: {self.cells[n]!r:.40} {problem}")
+
+
+def _seconds(unit: str) -> float | None:
+    label = unit.strip().lower()
+    return SECONDS.get(label) or SECONDS.get(label.removesuffix("s"))
+
+
+def _clock(values: np.ndarray) -> tuple[str, str] | None:
+    """The unit and name of the common clock that could have shown all these numbers."""
+    first, last = values.min(), values.max()
+    return next(((u, name) for low, high, u, name in _CLOCKS if low <= first <= last <= high), None)
 
 
 def read(path: str | os.PathLike[str], name: str | None) -> Column:
@@ -161,6 +249,11 @@ def _header(source: str, lines: list[str], name: str | None) -> tuple[int, str, 
         raise InputError(f"{source} is empty")
     n, mark, first = candidates[0]
     if name is None:
+        if any(first[1:]) and all(map(_NUMBER.fullmatch, first)):
+            raise InputError(
+                f"{source}, row {n} has several numbers and no header; put one number in each "
+                "row, with a decimal point, or add a header and set column"
+            )
         if any(first[1:]):
             raise InputError(
                 f"{source} has several columns; set column to one of: {', '.join(first)}"

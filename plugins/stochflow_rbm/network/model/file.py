@@ -87,7 +87,13 @@ def _anchored(value: Any, folder: Path, unit: str) -> Any:
     for key, entry in value.items():
         if spelling(key) in ("samples", "trace") and isinstance(entry, str):
             table[key] = folder / Path(entry.replace("\\", "/")).expanduser()
-            table |= {"time_unit": unit} if spelling(key) == "trace" else {}
+            if spelling(key) == "trace":
+                if "time_unit" in map(spelling, value):
+                    raise InputError(
+                        f"the trace {entry}: time_unit goes at the top of the file; say what the "
+                        'timestamps count in with unit, as in unit = "d"'
+                    )
+                table["time_unit"] = unit
     return table
 
 

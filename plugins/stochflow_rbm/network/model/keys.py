@@ -55,6 +55,9 @@ _ADVICE = {
     ),
     r"^think_time$": f"the key is think: {_USERS}",
     r"closed|population|customers|conwip|^jobs$|^users$|^think$": _USERS,
+    r"^(time_unit|method|rtol|budget|seed|report|tails)$": (
+        "in a file it goes at the top, above the first [table]"
+    ),
     r"^(trace|timestamps)$": 'write arrival_rate = { trace = "log.csv", column = "time" }',
 }
 

@@ -219,10 +219,17 @@ class Trace(Traffic):
 
     @classmethod
     def read(
-        cls, path: str | os.PathLike[str], column: str | None = None, time_unit: str = ""
+        cls,
+        path: str | os.PathLike[str],
+        column: str | None = None,
+        time_unit: str = "",
+        unit: str | None = None,
     ) -> "Trace":
-        """The timestamps in a CSV file: numbers, or ISO 8601 dates if there is a `time_unit`."""
-        times = columns.read(path, column).timestamps(time_unit)
+        """The timestamps in a CSV file: numbers, or ISO 8601 dates if there is a `time_unit`.
+
+        Numbers that count in another `unit` are converted to `time_unit`.
+        """
+        times = columns.read(path, column).timestamps(time_unit, unit)
         return cls(times - min(times.min(), 0))
 
     def __repr__(self) -> str:
@@ -235,6 +242,12 @@ class Trace(Traffic):
     @property
     def length(self) -> float:
         return self.window[1] - self.window[0]
+
+    @cached_property
+    def tick(self) -> float:
+        """The least gap that is not zero, if over a tenth of the gaps are zero; or else 0."""
+        gaps = np.diff(self.times)
+        return float(gaps[gaps > 0].min()) if (gaps == 0).mean() > 0.1 else 0.0
 
     @cached_property
     def _loop(self) -> np.ndarray:
@@ -290,12 +303,14 @@ def arrivals(rate: Any, gaps: Any, scv: Any) -> tuple[Any, Distribution | None, 
 
 def _from_table(table: dict[str, Any]) -> Traffic:
     if "trace" in table:
-        given = keys.table(table, ["trace", "column", "time_unit"], "arrival_rate")
+        given = keys.table(table, ["trace", "column", "time_unit", "unit"], "arrival_rate")
         trace = given.pop("trace")
         with checks.located("arrival_rate"):
-            return (
-                Trace.read(trace, **given) if isinstance(trace, str | os.PathLike) else Trace(trace)
-            )
+            if isinstance(trace, str | os.PathLike):
+                return Trace.read(trace, **given)
+            if "unit" in given:
+                raise InputError("unit is for a CSV file; give a list in the unit of the network")
+            return Trace(trace)
     if table.keys() & {"rates", "mean_durations"} and "every" not in table:
         return keys.record(Bursts, table, "arrival_rate")
     if table.keys() & {"every", "values"}:

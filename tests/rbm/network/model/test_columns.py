@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 from stochflow.errors import InputError
 from stochflow_rbm.network import Network, Samples, Trace
+from tests.rbm.network.support import single
 
 
 @pytest.fixture
@@ -49,6 +51,7 @@ def test_other_columns_may_be_in_any_code_page(saved):
         ("id,ms\n1,NaN\n", "row 2: 'NaN' is not a plain number"),
         ("ms\n5\n#N/A\n", "row 3: '#N/A' is not a plain number"),
         ("id,ms\n1,5 ms\n", "row 2: '5 ms' is not a plain number"),
+        ("id,ms\n1,00:03:12\n", "row 2: '00:03:12' is not a plain number; convert the column"),
         ("id,ms\n1,2,5\n", "row 2 has more cells than the header"),
         ('id,ms\n1,12\n2,"1,250"\n', "row 3: '1,250' may have a decimal mark or a thousands"),
         ("id;ms\n1;12\n2;1.250\n", "row 3: '1.250' may have a decimal mark or a thousands"),
@@ -68,6 +71,77 @@ def test_dates_become_times_in_the_unit_of_the_network(saved):
     assert (times - times[0]).tolist() == pytest.approx([0, 1.5, 3])
     with pytest.raises(InputError, match="holds dates, so set time_unit"):
         Trace.read(path, "time")
+
+
+def test_numbers_are_not_offered_as_the_names_of_columns(saved):
+    with pytest.raises(InputError, match="row 1 has several numbers and no header"):
+        Samples.read(saved("2,5\n3,5\n"))
+
+
+def log(values):
+    return "time\n" + "".join(f"{value}\n" for value in values)
+
+
+SERIAL = [45678.25, 45678.375, 45678.5]
+UNIX = [1_700_000_000 + 2 * n for n in range(12)]
+GAPS = np.random.default_rng(0).exponential(2, 500)
+
+
+@pytest.mark.parametrize(
+    ("values", "time_unit", "unit", "message"),
+    [
+        (SERIAL, "s", None, 'row 2: .45678.25. looks like a spreadsheet.*unit = "d".*unit = "s"'),
+        (SERIAL, "", None, "serial date.*set time_unit"),
+        (SERIAL, "", "d", "set the network's time_unit"),
+        (SERIAL, "s", "weeks", "unit must be"),
+        (SERIAL, "s", 86400, "unit must be"),
+        (UNIX, "ms", None, 'a Unix time.*add unit = "s"'),
+        ([1000 * t for t in UNIX], "s", None, 'a Unix time.*add unit = "ms"'),
+        ([*UNIX, 0], "s", None, "row 14: '0' lies decades before"),
+        ([20250301093058, 20250301093100], "s", None, "a date without separators"),
+        (GAPS, "s", None, "go up and down.*arrival_gaps.*sort the rows"),
+        (GAPS**4, "s", None, "go up and down"),
+    ],
+)
+def test_numbers_that_may_mean_something_else_are_refused(saved, values, time_unit, unit, message):
+    with pytest.raises(InputError, match=message):
+        Trace.read(saved(log(values)), "time", time_unit, unit)
+
+
+@pytest.mark.parametrize(
+    ("values", "time_unit", "unit", "factor"),
+    [
+        (SERIAL, "h", "days", 24),
+        (SERIAL, "days", None, 1),
+        (SERIAL, "s", "s", 1),
+        (SERIAL, "ticks", "ticks", 1),
+        (UNIX, "seconds", None, 1),
+        (UNIX, "", None, 1),
+        (UNIX, "ms", "s", 1000),
+        (np.random.default_rng(0).permutation(UNIX), "s", None, 1),
+        (GAPS.cumsum()[::-1], "s", None, 1),
+        (GAPS.cumsum() + 10 * GAPS[::-1], "s", None, 1),
+    ],
+)
+def test_timestamps_are_converted_from_their_unit(saved, values, time_unit, unit, factor):
+    times = Trace.read(saved(log(values)), "time", time_unit, unit).times
+    assert np.diff(times) == pytest.approx(factor * np.diff(np.sort(values)))
+
+
+@pytest.mark.parametrize(("decimals", "notes"), [(0, 1), (4, 0)])
+def test_a_log_that_is_coarser_than_the_services_brings_a_note(decimals, notes):
+    trace = Trace((GAPS / 10).cumsum().round(decimals))
+    found = single(arrival_rate=trace, service=0.1).solve().assumptions
+    assert sum("If the log was rounded" in note for note in found) == notes
+
+
+def test_a_file_gives_the_unit_beside_the_trace(saved, tmp_path):
+    saved(log(SERIAL))
+    (tmp_path / "net.toml").write_text(
+        'time_unit = "h"\n[stations.db]\nservice = 1.5\n'
+        'arrival_rate = { trace = "db.csv", unit = "d" }\n'
+    )
+    assert Network.read(tmp_path / "net.toml").load == pytest.approx([0.5])
 
 
 def test_a_path_is_relative_to_the_network_file(saved, tmp_path):

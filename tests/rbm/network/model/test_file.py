@@ -38,6 +38,12 @@ def changed(*changes):
         ),
         ("stations.web.routing={ cart = 50, db = 50 }", "write 80% as 0.8"),
         ("stations.db.timeout=5", 'calls = [{ station = "db", timeout = 250'),
+        ("stations.db.time_unit=ms", "goes at the top, above the first [table]"),
+        ("stations.web.arrival_rate={ trace = [1, 3], unit = 'd' }", "unit is for a CSV file"),
+        (
+            "stations.web.arrival_rate={ trace = 'log.csv', time_unit = 'd' }",
+            "say what the timestamps count in with unit",
+        ),
         ("stations.db.threads=5", "write servers"),
         ("stations.db.mtbf=5", "time_to_failure and time_to_repair"),
         ("stations.db.service=1", "station 'db': service gives the whole distribution, so remove"),
