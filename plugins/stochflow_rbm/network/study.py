@@ -2,8 +2,10 @@
 
 import copy
 import itertools
+import json
 import math
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +34,11 @@ class Study:
             key: value for key, value in given.items() if value is not None
         }
         fixed = tuple(f"{spelling(key)}." for key in set_keys)
+        tables = [file.get(key) for key in ("stations", "routes", "users")]
+        names = {name for table in tables if isinstance(table, dict) for name in table}
         self.axes = {
             key: v
-            for key, v in _axes(file.get("sweep", {}), "")
+            for key, v in _axes(file.get("sweep", {}), "", names)
             if not f"{spelling(key)}.".startswith(fixed)
         }
         self.networks = _swept(file, self.axes, folder) if self.axes else {}
@@ -98,11 +102,21 @@ def _plain_target(table: Any) -> Any:
     return table
 
 
-def _axes(table: Any, prefix: str) -> Iterator[tuple[str, list[Any]]]:
+def _dotted(key: str, names: Collection[str]) -> str:
+    """`key` as a dotted key of TOML, with the quotes that names such as "Front desk" need."""
+    if key not in names and re.search("[\"']", key):
+        return key
+    return ".".join(
+        part if re.fullmatch(r"[\w-]+", part, re.ASCII) else json.dumps(part, ensure_ascii=False)
+        for part in ([key] if key in names else map(str.strip, key.split(".")))
+    )
+
+
+def _axes(table: Any, prefix: str, names: Collection[str]) -> Iterator[tuple[str, list[Any]]]:
     """Keys in quotes and plain dotted keys mean the same."""
     if isinstance(table, dict):
         for key, value in table.items():
-            yield from _axes(value, f"{prefix}.{key}".lstrip("."))
+            yield from _axes(value, f"{prefix}.{_dotted(key, names)}".lstrip("."), names)
     elif not (isinstance(table, list) and table and prefix):
         raise InputError(
             f"sweep.{prefix} must be a list of values, as in "
