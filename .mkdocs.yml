@@ -22,6 +22,7 @@ nav:
   - concepts.md
   - Particles and densities:
       - experiments.md
+      - steps.md
       - components.md
       - extending.md
       - compiler.md

@@ -70,6 +70,7 @@ COMPONENTS = {
         ("sra1", "SRA1", "Strong order 1.5 for additive noise"),
         ("leimkuhler-matthews", "LeimkuhlerMatthews", "Stationary averages of order 2"),
         ("baoab", "BAOAB", "Splitting for underdamped dynamics"),
+        ("exponential", "Exponential", "For a stiff diagonal linear part"),
         ("mala", "MALA", "Metropolis-adjusted, with no bias from dt"),
     ],
     ("metric", "metrics"): [

@@ -1,7 +1,5 @@
 """An RBM as particles: its space, and the integrator that reflects them."""
 
-import math
-
 import attrs
 import numpy as np
 import torch
@@ -63,6 +61,3 @@ class Reflecting(Integrator):
         lowest = mu.points + (move - (move.square() + depth).sqrt()) / 2
         points = (mu.points + move + space.displacement(lowest)).clamp(min=0)
         return State(mu.with_points(points))
-
-    def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
-        return math.inf

@@ -6,15 +6,18 @@ a `Cache` holds what one run has worked out.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from torch import Tensor
 
+from stochflow.compiler import timeline
 from stochflow.compiler.cache import Cache, cached, caching
 from stochflow.compiler.cpu.frame import Frame
 from stochflow.compiler.cpu.program import Program
 from stochflow.compiler.graph.buffers import MAX_TICKS, Sizes
 from stochflow.compiler.graph.nodes import Node, Unsupported, in_order
 from stochflow.compiler.record import recording
+from stochflow.compiler.record.clock import followed
 from stochflow.compiler.record.purity import Proof
 from stochflow.compiler.record.recorder import active
 from stochflow.compiler.record.recording import Function, Recording
@@ -31,8 +34,10 @@ __all__ = [
     "Recording",
     "Sizes",
     "Unsupported",
+    "breaks",
     "cached",
     "caching",
+    "followed",
     "in_order",
     "opaque",
     "record",
@@ -64,6 +69,31 @@ def opaque(
     if (recorder := active.get()) is None:
         return function(*tensors)
     return recorder.external(function, label, shape, *tensors)
+
+
+def breaks(
+    function: Callable[[Any, Tensor], Tensor],
+    owner: object,
+    x: Tensor,
+    until: float,
+    *,
+    by_torch: bool,
+) -> list[float]:
+    """The times at which `function(t, x)`, which reads only its `owner`, switches or turns sharply.
+
+    If it cannot be recorded, it may be sampled `by_torch`.
+    """
+    proof, unit, sizes = Proof(owner), until / timeline.TICKS, Sizes(x.shape[-2])
+
+    def recorded(tick: int) -> Recording:
+        return record(lambda xs, n, _: [function(n * unit, xs[0])], [x], proof, sizes, tick)
+
+    try:
+        found = timeline.scanned(recorded, x)
+    except Unsupported:
+        found = timeline.sampled(lambda tick: function(tick * unit, x)) if by_torch else None
+    ticks = [*found[0], *timeline.turns(*found)] if found else []
+    return [float(f"{tick * unit:.12g}") for tick in ticks]
 
 
 def _evaluate(partial: Recording, tensors: Sequence[Tensor], step: int) -> Tensor:

@@ -9,13 +9,14 @@ import torch
 
 from stochflow.compiler.record.purity import Proof
 from stochflow.compiler.record.recorder import active
+from stochflow.errors import InputError
 from stochflow.numerics import memo
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _MAX_ENTRIES = 64  # a model may build new components at every step
-_WRONG_SIZE = (AssertionError, IndexError, RuntimeError, TypeError, ValueError)
+_WRONG_SIZE = (AssertionError, IndexError, RuntimeError, TypeError, ValueError, InputError)
 _BY_VALUE = {bool, int, float, str, tuple, torch.Size, torch.dtype, torch.device, type(None)}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from stochflow import compiler
 from stochflow.density.adequacy import require_fine, require_wide, stays_inside
+from stochflow.density.breaks import breaks
 from stochflow.density.grid import Grid
 from stochflow.density.law import Density
 from stochflow.density.markov import propagate
@@ -103,9 +104,13 @@ def _march(
     step = longest
     if steady and watched and not stays_inside(scheme, early.gibbs, masses):
         step = longest / max(longest * early.generator.fastest / 16, 1)  # and then doubles
+    mu = scheme.grid.measure(np.maximum(masses, 1e-100), scheme.dynamics.space)
+    is_timed = scheme.dependence.time and times[-1] > 0
+    stops = np.r_[breaks(scheme.dynamics, mu, times[-1]) if is_timed else [], np.inf]
     for until in times:
         while t < until:
-            end = until if t + 1.05 * step >= until else t + step
+            stop = min(until, stops[np.searchsorted(stops, t * (1 + 1e-10), "right")].item())
+            end = stop if t + 1.05 * step >= stop else t + step
             span = end - t
             if steady:
                 masses, step = propagate(early.generator, masses, span), max(step, end)
@@ -117,7 +122,7 @@ def _march(
                 step = min(longest, max(proposed, step) if excess < 0.8 else proposed)
                 if excess > 1 and span > 1e-12 * end:
                     continue
-                masses, late = fine, scheme.rates(end, fine)
+                masses, late = fine, scheme.rates(end + 1e-10 * end * (end in stops), fine)
                 early = early if (settled := late.equals(early)) else late
             t = end
             if watched:

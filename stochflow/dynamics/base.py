@@ -1,7 +1,7 @@
 """The contract of a stochastic differential equation for particles."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import torch
@@ -29,7 +29,7 @@ class Dynamics(Derived):
     Different particles always have independent noise.
     """
 
-    derived: ClassVar = {"drift": ("potential",)}
+    derived: ClassVar = {"drift": ("potential", "scheduled")}
 
     space: Space = Euclidean()
     noise: str = "diagonal"
@@ -38,6 +38,8 @@ class Dynamics(Derived):
     """The number of coordinates, if the dynamics fixes it."""
     interacts: bool = True
     """False promises that each particle is a chain of its own, which `average` then compares."""
+    scheduled: bool = False
+    """Whether time enters only through schedules, which a fixed step holds constant by design."""
 
     @abstractmethod
     def drift(self, t: float, mu: Measure) -> Tensor:
@@ -53,6 +55,10 @@ class Dynamics(Derived):
 
     def validate(self, t: float, mu: Measure) -> None:
         """Raise an `InputError`, before the first step, for coefficients that would be misread."""
+
+    def breaks(self) -> Sequence[float]:
+        """Times at which a coefficient jumps. Those in code that compiles are found without it."""
+        return ()
 
     def minibatch(self, noise: Noise) -> "Dynamics":
         """The dynamics for one step, with an unbiased but cheaper drift."""

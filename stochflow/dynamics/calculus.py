@@ -12,7 +12,7 @@ from stochflow.dynamics.base import Dynamics
 from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.numerics import autodiff, memo
-from stochflow.numerics.inputs import tensor_like
+from stochflow.numerics.inputs import Number, tensor_like
 from stochflow.numerics.noise import Noise
 
 D = TypeVar("D", bound=Dynamics)
@@ -40,30 +40,26 @@ def _picks(size: int, count: int) -> Tensor:
     return torch.from_numpy(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
 
 
-def fewer(dynamics: Dynamics, mu: Measure) -> Measure:
-    """Enough of the particles to show how the diffusion depends on the state."""
-    if mu.size >= 4 * _ENOUGH and mu.equal_weights:
-        few = mu.resized(sampled(mu.points, _ENOUGH))
-        if memo.on_sample(dynamics, lambda: full_diffusion(dynamics, 0.0, few)) is not None:
-            return few
-    return mu
+def few_particles(dynamics: Dynamics, mu: Measure, count: int = _ENOUGH) -> Measure:
+    """About so many of the particles, or all if the dynamics will take no fewer."""
+    if mu.size <= 2 * count:
+        return mu
+    weights = sampled(mu.weights[..., None], count)[..., 0]
+    weights = weights / weights.sum(-1, keepdim=True)
+    few = Measure.unchecked(sampled(mu.points, count), weights, mu.space, mu.equal_weights)
+    return few if accepts(dynamics, few) else mu
 
 
-def thinned(dynamics: Dynamics, t: float, mu: Measure) -> Measure:
-    """Some of many particles, if they move as they do among all. Checks then cost next to nothing.
+def accepts(dynamics: Dynamics, mu: Measure) -> bool:
+    """Whether a run's dynamics also works for this number of particles, and forgets them."""
 
-    That holds if particles are independent or feel a smooth mean field, and it is tested.
-    """
-    if (few := fewer(dynamics, mu)) is not mu:
-        with contextlib.suppress(Exception):
-            part, whole = (
-                dynamics.drift(t, few),
-                sampled(dynamics.drift(t, mu), _ENOUGH),
-            )
-            gap, typical = (part - whole).square().sum(-1), whole.square().sum(-1).median(-1).values
-            if (gap.mean(-1) < 0.01 * typical).all():
-                return few
-    return mu
+    @torch.no_grad()
+    def fits() -> bool:
+        shapes = (dynamics.drift(0.0, mu).shape, full_diffusion(dynamics, 0.0, mu).shape)
+        return all(shape[: mu.points.ndim] == mu.points.shape for shape in shapes)
+
+    key = (accepts, dynamics, mu.points.shape)
+    return bool(memo.remembered(key, lambda: memo.on_sample(dynamics, fits)))
 
 
 def agree(a: Tensor, b: Tensor) -> bool:
@@ -79,6 +75,24 @@ def full_diffusion(dynamics: Dynamics, t: float, mu: Measure) -> Tensor:
     return tensor_like(dynamics.diffusion(t, mu), mu.points).expand(mu.points.shape)
 
 
+def heat(dynamics: Dynamics, sigma: Number, x: Tensor) -> Tensor:
+    """The variance that a value σ of the diffusion adds to each coordinate in unit time."""
+    if not isinstance(sigma, Tensor):
+        return torch.ones_like(x) * sigma**2
+    squares = sigma.to(x).square()
+    return (squares.sum(-1) if dynamics.noise == "matrix" else squares).expand(x.shape)
+
+
+def noise_swing(dynamics: Dynamics, t: float, dt: float, mu: Measure) -> tuple[Tensor, Tensor]:
+    """The `heat` of the diffusion, and that of its change over one step of the noise."""
+    sigma, x = dynamics.diffusion(t, mu), mu.points
+    if not isinstance(sigma, Tensor):
+        return heat(dynamics, sigma, x), torch.zeros_like(x)
+    dw = Noise(0, x, dt, width=dynamics.brownian_motions(t, mu)).increment()
+    later = dynamics.diffusion(t, mu.moved(dynamics.diffuse(x, sigma, dw)))
+    return heat(dynamics, sigma, x), heat(dynamics, later - sigma, x)
+
+
 def kick(dynamics: Dynamics, t: float, mu: Measure, dw: Tensor) -> Tensor:
     """σ dW."""
     return dynamics.diffuse(torch.zeros_like(mu.points), dynamics.diffusion(t, mu), dw)
@@ -86,7 +100,7 @@ def kick(dynamics: Dynamics, t: float, mu: Measure, dw: Tensor) -> Tensor:
 
 def is_additive(dynamics: Dynamics, mu: Measure) -> bool:
     """Whether the diffusion is the same wherever the particles are."""
-    near = scattered(fewer(dynamics, mu))
+    near = scattered(few_particles(dynamics, mu))
     far = near.moved(3 * near.points + 1)
     return all(
         torch.equal(full_diffusion(dynamics, t, near), full_diffusion(dynamics, t, far))
@@ -146,7 +160,7 @@ def _differs(a: Tensor, b: Tensor) -> bool:
 
 def require_local(dynamics: Dynamics, mu: Measure, method: str) -> None:
     """Refuse a diffusion through which one particle feels another."""
-    near = scattered(fewer(dynamics, mu))
+    near = scattered(few_particles(dynamics, mu))
     others = torch.cat([near.points[..., :1, :], scattered(near, 1).points[..., 1:, :]], -2)
     first = (slice(None),) * len(mu.batch) + (0,)
     for t in (0.0, 0.618):

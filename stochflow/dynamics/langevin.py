@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Self, TypeVar
 
 import attrs
@@ -38,6 +39,8 @@ class MeanFieldLangevin(Dynamics):
     temperature: Schedule | None
     prior: Law | None
     space: Space
+
+    scheduled = True
 
     def __init__(
         self,
@@ -102,6 +105,9 @@ class MeanFieldLangevin(Dynamics):
             else energy - self.temperature_at(t) * prior.log_density(mu.points)
         )
 
+    def breaks(self) -> Sequence[float]:
+        return (self.sigma or self.temperature).breaks()  # type: ignore[union-attr]
+
     def minibatch(self, noise: Noise) -> Self:
         return _replaced(self, "functional", self.functional.minibatch(noise))
 
@@ -118,6 +124,7 @@ class Underdamped(Dynamics):
     friction: Number
 
     default_integrator = "baoab"
+    scheduled = True
 
     def __init__(
         self,
@@ -173,6 +180,9 @@ class Underdamped(Dynamics):
             mu.points.new_ones(half := mu.dimension // 2), (half, 0)
         )
         return velocities * root(2 * self.friction * self.overdamped.temperature_at(t))
+
+    def breaks(self) -> Sequence[float]:
+        return self.overdamped.breaks()
 
     def minibatch(self, noise: Noise) -> Self:
         return _replaced(self, "overdamped", self.overdamped.minibatch(noise))

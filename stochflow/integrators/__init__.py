@@ -3,6 +3,7 @@
 from stochflow.integrators.baoab import BAOAB
 from stochflow.integrators.base import Integrator, State
 from stochflow.integrators.euler import EulerMaruyama, LeimkuhlerMatthews, Tamed
+from stochflow.integrators.exponential import Exponential
 from stochflow.integrators.higher_order import SRA1, Heun, Milstein
 from stochflow.integrators.mala import MALA
 
@@ -11,6 +12,7 @@ __all__ = [
     "MALA",
     "SRA1",
     "EulerMaruyama",
+    "Exponential",
     "Heun",
     "Integrator",
     "LeimkuhlerMatthews",

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics, Underdamped
-from stochflow.dynamics.calculus import is_plain, thinned
+from stochflow.dynamics.calculus import is_plain
 from stochflow.errors import InputError
 from stochflow.integrators.base import Integrator, State
-from stochflow.integrators.stiffness import stiffness
 from stochflow.laws import Measure
 from stochflow.numerics.autodiff import root
 from stochflow.numerics.noise import Noise
@@ -31,6 +30,8 @@ class BAOAB(Integrator):
     Leimkuhler and Matthews (2013). One force a step, and weak order 2. In a harmonic well the
     variance of the positions is exact at any stable step.
     """
+
+    drift_order, explicit = 2, True
 
     def require(self, dynamics: Dynamics) -> None:
         _underdamped(dynamics)
@@ -55,12 +56,13 @@ class BAOAB(Integrator):
         mu = mu.moved(torch.cat([torch.add(x, v, alpha=dt / 2), v], -1))
         force = model.overdamped.drift(t + dt, model.observe(mu))
         x, v = mu.points.chunk(2, -1)
-        return State(
-            mu.with_points(torch.cat([x, torch.add(v, force, alpha=dt / 2)], -1)), {"force": force}
-        )
+        points = torch.cat([x, torch.add(v, force, alpha=dt / 2)], -1)
+        return State(mu.with_points(points), {"force": force}, _behind_zeros(force))
 
-    def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
-        model = _underdamped(dynamics)
-        positions = thinned(model.overdamped, t, model.observe(state.measure))
-        curvature = stiffness(lambda mu: model.overdamped.drift(t, mu), positions, dt**-2)
-        return 1.97 / math.sqrt(curvature)
+    def brownian_increment(self, mu: Measure, noise: Noise) -> Tensor:
+        return _behind_zeros(noise.normal("thermostat", (mu.size, mu.dimension // 2)))
+
+
+def _behind_zeros(of_velocities: Tensor) -> Tensor:
+    """Flight is exact, and has no noise."""
+    return torch.nn.functional.pad(of_velocities, (of_velocities.shape[-1], 0))

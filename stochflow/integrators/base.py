@@ -1,28 +1,28 @@
 """The contract of a time-stepping method."""
 
-import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
+from typing import ClassVar
 
 import attrs
 from torch import Tensor
 
+from stochflow.derived import Derived
 from stochflow.dynamics import Dynamics
-from stochflow.dynamics.calculus import kick, thinned
-from stochflow.integrators.stiffness import leaping_limit, spiral_limit, stiffness
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
-
-NEAR_LIMIT = 1.4
-"""An explicit step is unstable from dt·λ = 2. At 1.4, Euler's variance is 3.3 times too large."""
 
 
 @attrs.define(eq=False)
 class State:
-    """All that a step passes to the next: the particles, and named extra tensors."""
+    """All that a step passes to the next: the particles, and named extra tensors.
+
+    `drift` is the one that the last step used, if it says so. The check of dt then reuses it.
+    """
 
     measure: Measure
     extras: Mapping[str, Tensor] = attrs.field(factory=dict)
+    drift: Tensor | None = None
 
     def moved(self, points: Tensor, **extras: Tensor) -> "State":
         """The state at new points, wrapped or reflected into the space, with updated extras."""
@@ -30,21 +30,34 @@ class State:
             self.measure.moved(points), {**self.extras, **extras} if extras else self.extras
         )
 
+    def along(self, drift: Tensor) -> "State":
+        """This state, as reached along that drift."""
+        return State(self.measure, self.extras, drift)
 
-class Integrator(ABC):
+
+class Integrator(Derived):
     """Advances a dynamics by one step. It keeps nothing of a run: that belongs in the `State`."""
+
+    derived: ClassVar = {"step": ("drift_order", "explicit")}
 
     minibatches: bool = True
     """Whether a step may see an unbiased estimate of the drift in place of the drift."""
 
-    drift_order: int = 2
-    """The order with the noise off, 1 or 2. It tells `safe_step` how oscillations are amplified."""
+    drift_order: int = 1
+    """The weak order under additive noise, 1 or 2. It turns a halved step's change into a bias."""
+
+    explicit: bool = False
+    """Whether it only solves the equation, and must resolve every rate in it. Then an adaptive
+    solver may plan and judge its steps. Other methods are compared with their own halved steps."""
+
+    unbiased: bool = False
+    """Whether its stationary law is exact at any dt, so that the step needs no check."""
 
     @abstractmethod
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
         """The state at t + dt. All randomness comes from `noise`, and `state` stays unchanged."""
 
-    def require(self, dynamics: Dynamics) -> None:  # noqa: B027
+    def require(self, dynamics: Dynamics) -> None:
         """Raise an `InputError` for a dynamics that this method would get wrong."""
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
@@ -58,28 +71,14 @@ class Integrator(ABC):
         """
         return state
 
-    def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
-        """The largest dt that is clear of the stability limit here.
+    def symptom(self, state: State) -> str | None:
+        """What in this state shows that dt is too large, if anything does."""
+        return None
 
-        The default suits explicit methods. One that is stable at any step returns `math.inf`.
-        """
-        mu = thinned(dynamics, t, state.measure)
-        rate = stiffness(lambda m: dynamics.drift(t, m), mu, 1 / dt)
-        if isinstance(dynamics.diffusion(t, mu), Tensor):
-            ones = mu.points.new_ones(*mu.points.shape[:-1], dynamics.brownian_motions(t, mu))
-            slope = stiffness(lambda m: kick(dynamics, t, m, ones), mu, dt**-0.5, share=0.5)
-            rate = max(rate, slope**2)
-        return min(
-            NEAR_LIMIT / rate,
-            leaping_limit(dynamics, t, mu, dt),
-            self._spiral_limit(dynamics, mu, t, dt),
-        )
+    def distortion(self, move: Tensor) -> Tensor | float:
+        """The share of a move dt · drift that the method gives up by design."""
+        return 0.0
 
-    def symptom(self, state: State) -> str:
-        """The end of the sentence "dt is too large for this method", past `safe_step`."""
-        return " to be stable and right"
-
-    def _spiral_limit(self, dynamics: Dynamics, mu: Measure, t: float, dt: float) -> float:
-        if mu.dimension == 1 or type(dynamics).potential is not Dynamics.potential:
-            return math.inf  # the eigenvalues are real
-        return spiral_limit(lambda m: dynamics.drift(t, m), mu, t, dt, self.drift_order)
+    def brownian_increment(self, mu: Measure, noise: Noise) -> Tensor:
+        """The ΔW / √dt that drives a step, so that another solver can follow the same path."""
+        return noise.unit_increment()

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics
-from stochflow.dynamics.calculus import require_additive, thinned
-from stochflow.integrators.base import NEAR_LIMIT, Integrator, State
-from stochflow.integrators.stiffness import stiffness
+from stochflow.dynamics.calculus import require_additive
+from stochflow.integrators.base import Integrator, State
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
 
@@ -26,11 +25,11 @@ def euler_points(
 class EulerMaruyama(Integrator):
     """x + b dt + σ ΔW. Weak order 1; strong order ½, or 1 for additive noise."""
 
-    drift_order = 1
+    explicit = True
 
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
-        mu = state.measure
-        return state.moved(euler_points(dynamics, mu, dynamics.drift(t, mu), t, dt, noise))
+        drift = dynamics.drift(t, mu := state.measure)
+        return state.moved(euler_points(dynamics, mu, drift, t, dt, noise)).along(drift)
 
 
 @attrs.frozen
@@ -40,25 +39,15 @@ class Tamed(Integrator):
     Hutzenthaler, Jentzen and Kloeden (2012). The orders are Euler's.
     """
 
-    drift_order = 1
+    explicit = True
 
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
-        mu = state.measure
-        return state.moved(
-            euler_points(dynamics, mu, self._drift(dynamics, t, mu, dt), t, dt, noise)
-        )
+        drift = dynamics.drift(t, mu := state.measure)
+        tamed = drift / (1 + dt * torch.linalg.vector_norm(drift, dim=-1, keepdim=True))
+        return state.moved(euler_points(dynamics, mu, tamed, t, dt, noise)).along(drift)
 
-    def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
-        """Taming serves particles on their way in. Those that overshoot and turn back are wrong."""
-        mu = thinned(dynamics, t, state.measure)
-        move = self._drift(dynamics, t, mu, dt) * dt
-        turning = (dynamics.drift(t, mu.moved(mu.points + move)) * move).sum(-1, keepdim=True) < 0
-        rate = stiffness(lambda m: dynamics.drift(t, m) * turning, mu, 1 / dt)
-        return min(NEAR_LIMIT / rate, self._spiral_limit(dynamics, mu, t, dt))
-
-    def _drift(self, dynamics: Dynamics, t: float, mu: Measure, dt: float) -> Tensor:
-        drift = dynamics.drift(t, mu)
-        return drift / (1 + dt * torch.linalg.vector_norm(drift, dim=-1, keepdim=True))
+    def distortion(self, move: Tensor) -> Tensor:
+        return 1 - 1 / (1 + torch.linalg.vector_norm(move, dim=-1, keepdim=True))
 
 
 @attrs.frozen
@@ -68,7 +57,7 @@ class LeimkuhlerMatthews(Integrator):
     Leimkuhler and Matthews (2013). Stationary averages of a Langevin dynamics have order 2.
     """
 
-    drift_order = 1
+    explicit = True
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
         require_additive(dynamics, measure, "LeimkuhlerMatthews")
@@ -77,8 +66,7 @@ class LeimkuhlerMatthews(Integrator):
 
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
         mu, z = state.measure, noise.unit_increment()
-        x = torch.add(mu.points, dynamics.drift(t, mu), alpha=dt)
-        both = z + state.extras["previous"]
-        return state.moved(
-            dynamics.diffuse(x, dynamics.diffusion(t, mu), both, math.sqrt(dt) / 2), previous=z
-        )
+        drift, both = dynamics.drift(t, mu), z + state.extras["previous"]
+        x = torch.add(mu.points, drift, alpha=dt)
+        x = dynamics.diffuse(x, dynamics.diffusion(t, mu), both, math.sqrt(dt) / 2)
+        return state.moved(x, previous=z).along(drift)

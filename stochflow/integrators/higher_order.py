@@ -7,7 +7,7 @@ from torch import Tensor
 from stochflow.dynamics import Dynamics
 from stochflow.dynamics.calculus import (
     agree,
-    fewer,
+    few_particles,
     kick,
     noise_induced_drift,
     require_additive,
@@ -34,11 +34,11 @@ def _iterated(dynamics: Dynamics, t: float, mu: Measure, first: Tensor, second: 
 class Milstein(Integrator):
     """Euler's method plus ½ (σ·∇)σ (ΔW² − dt). Strong order 1, for noise that commutes."""
 
-    drift_order = 1
+    explicit = True
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
         require_local(dynamics, measure, "Milstein")
-        mu = scattered(fewer(dynamics, measure))
+        mu = scattered(few_particles(dynamics, measure))
         shape = (mu.size, dynamics.brownian_motions(0.0, mu))
         a, b = noise.normal("commutator a", shape), noise.normal("commutator b", shape)
         for t in (0.0, 0.618):
@@ -51,16 +51,15 @@ class Milstein(Integrator):
 
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
         mu, dw = state.measure, noise.increment()
-        x, sigma = torch.add(mu.points, dynamics.drift(t, mu), alpha=dt), dynamics.diffusion(t, mu)
-        x = dynamics.diffuse(x, sigma, dw)
-        if not isinstance(sigma, Tensor):
-            return state.moved(x)
-        if dynamics.noise == "diagonal" and mu.dimension == 1:
-            return state.moved(torch.addcmul(x, noise_induced_drift(dynamics, t, mu), dw * dw - dt))
-        correction = 0.5 * _iterated(dynamics, t, mu, dw, dw) - dt * noise_induced_drift(
-            dynamics, t, mu
-        )
-        return state.moved(x + correction)
+        drift, sigma = dynamics.drift(t, mu), dynamics.diffusion(t, mu)
+        x = dynamics.diffuse(torch.add(mu.points, drift, alpha=dt), sigma, dw)
+        if isinstance(sigma, Tensor):
+            induced = noise_induced_drift(dynamics, t, mu)
+            if dynamics.noise == "diagonal" and mu.dimension == 1:
+                x = torch.addcmul(x, induced, dw * dw - dt)
+            else:
+                x = x + (0.5 * _iterated(dynamics, t, mu, dw, dw) - dt * induced)
+        return state.moved(x).along(drift)
 
 
 @attrs.frozen
@@ -70,6 +69,8 @@ class Heun(Integrator):
     Strong order 1 if the noise commutes and ½ if not. Weak order 2 for additive noise, else 1.
     """
 
+    drift_order, explicit = 2, True
+
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
         require_local(dynamics, measure, "Heun")
         return State(measure)
@@ -77,19 +78,22 @@ class Heun(Integrator):
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
         mu, dw = state.measure, noise.increment()
 
-        def advance(x: Tensor, time: float, at: Measure) -> Tensor:
+        def advance(x: Tensor, time: float, at: Measure) -> tuple[Tensor, Tensor]:
             drift, sigma = dynamics.drift(time, at), dynamics.diffusion(time, at)
             if isinstance(sigma, Tensor):
                 drift = drift - noise_induced_drift(dynamics, time, at)
-            return dynamics.diffuse(torch.add(x, drift, alpha=dt), sigma, dw)
+            return dynamics.diffuse(torch.add(x, drift, alpha=dt), sigma, dw), drift
 
-        guess = advance(mu.points, t, mu)
-        return state.moved(torch.lerp(mu.points, advance(guess, t + dt, mu.moved(guess)), 0.5))
+        guess, _ = advance(mu.points, t, mu)
+        further, second = advance(guess, t + dt, mu.moved(guess))
+        return state.moved(torch.lerp(mu.points, further, 0.5)).along(second)
 
 
 @attrs.frozen
 class SRA1(Integrator):
     """Rößler's two-stage Runge–Kutta method (2010). Strong order 1.5, for additive noise."""
+
+    drift_order, explicit = 2, True
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
         require_additive(dynamics, measure, "SRA1")
@@ -103,4 +107,4 @@ class SRA1(Integrator):
         second = dynamics.drift(t + 0.75 * dt, mu.moved(stage))
         x = torch.add(mu.points, torch.lerp(first, second, 2 / 3), alpha=dt)
         x = dynamics.diffuse(x, late, noise.increment() - mean_path)
-        return state.moved(dynamics.diffuse(x, early, mean_path))
+        return state.moved(dynamics.diffuse(x, early, mean_path)).along(second)

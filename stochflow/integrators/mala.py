@@ -37,7 +37,7 @@ class MALA(Integrator):
     warmup: int = checked(whole, 0, least=0)
     acceptance: float = checked(positive, 0.574)
 
-    minibatches = False
+    minibatches, unbiased = False, True
 
     def __attrs_post_init__(self) -> None:
         if self.acceptance >= 1:
@@ -116,21 +116,15 @@ class MALA(Integrator):
             "steps": steps,
         }
 
-    def safe_step(self, dynamics: Dynamics, state: State, t: float, dt: float) -> float:
+    def symptom(self, state: State) -> str | None:
         """MALA cannot blow up, but a chain that hardly moves is as wrong."""
         recent, steps = state.extras["recent"], state.extras["steps"].item() - self.warmup
-        all_stuck = steps * recent.shape[-1] >= 20 and recent.mean(-1).min() < _STUCK
-        some_stuck = steps >= 100 and (recent < _STUCK / 4).float().mean() > 0.1
-        if not (all_stuck or some_stuck):
-            return math.inf
-        return min(dt / 10, super().safe_step(dynamics, state, t, dt))
-
-    def symptom(self, state: State) -> str:
-        recent = state.extras["recent"]
-        if recent.mean(-1).min() < _STUCK:
-            return f": almost no move was accepted ({recent.mean(-1).min():.1%} of the recent ones)"
-        stuck = (recent < _STUCK / 4).float().mean()
-        return f": in {stuck:.0%} of the chains, almost no move was accepted"
+        rate, stuck = recent.mean(-1).min(), (recent < _STUCK / 4).float().mean()
+        if steps * recent.shape[-1] >= 20 and rate < _STUCK:
+            return f"almost no move was accepted ({rate:.1%} of the recent ones)"
+        if steps >= 100 and stuck > 0.1:
+            return f"in {stuck:.0%} of the chains, almost no move was accepted"
+        return None
 
 
 def _total(x: Tensor) -> Tensor:

@@ -34,6 +34,13 @@ class Metric(ABC):
         """The value that a perfect sample of this size would show, if that is known."""
         return None
 
+    def spread(self, snapshot: Snapshot) -> Tensor | None:
+        """The scale of an error in the value, for `rtol`.
+
+        By default it is the standard deviation of `per_particle`, or else the range over the run.
+        """
+        return None
+
     def per_particle(self, x: Tensor) -> Tensor | None:
         """The values `[..., N, *rest]` at the points x on which `average` compares the chains.
 

@@ -1,8 +1,10 @@
 """Metrics that read the particles or the integrator's extras directly."""
 
+import math
 from collections.abc import Callable
 
 import attrs
+import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
@@ -18,12 +20,20 @@ class Mean(Metric):
     def __call__(self, snapshot: Snapshot) -> Tensor:
         return snapshot.measure.mean()
 
+    def spread(self, snapshot: Snapshot) -> Tensor:
+        """On a torus, a mean can jump by the period. The control of the waves stands in for it."""
+        mu = snapshot.measure
+        return mu.variance().sqrt() + (math.inf if mu.space.period else 0)
+
 
 @attrs.frozen
 class Variance(Metric):
     """The variance of each coordinate. On a torus it is 1 − r, for the order parameter r."""
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
+        return snapshot.measure.variance()
+
+    def spread(self, snapshot: Snapshot) -> Tensor:
         return snapshot.measure.variance()
 
 
@@ -55,6 +65,10 @@ class Particles(Metric):
             picks = by_weight(mu.weights, min(self.count, mu.size))
             return mu.points.take_along_dim(picks[..., None], -2)
         return mu.points[..., :: max(1, mu.size // self.count), :][..., : self.count, :]
+
+    def spread(self, snapshot: Snapshot) -> Tensor:
+        """Single paths are no part of the law."""
+        return torch.full_like(self(snapshot), math.inf)
 
 
 @attrs.frozen

@@ -36,12 +36,16 @@ def per_run(function: F) -> F:
     """Remember the results of a function whose arguments do not change from step to step."""
 
     @functools.wraps(function)
-    def remembered(*arguments: Any) -> Any:
-        if (kept := store.get()) is None:
-            return function(*arguments)
-        return kept.recall((function, *arguments), lambda: function(*arguments))
+    def recalled(*arguments: Any) -> Any:
+        return remembered((function, *arguments), lambda: function(*arguments))
 
-    return cast(F, remembered)
+    return cast(F, recalled)
+
+
+def remembered(key: tuple, compute: Callable[[], T]) -> T:
+    """`compute()`, which depends only on the objects in the key."""
+    kept = store.get()
+    return compute() if kept is None else kept.recall(key, compute)
 
 
 class _Call:

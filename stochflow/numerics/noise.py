@@ -35,8 +35,11 @@ class Noise:
 
     A stream gives the same numbers however often it is asked within a step, and different
     streams are independent. The Brownian motion has `width` coordinates, d by default. It is
-    built from `substeps` pieces a step, so runs with equal `dt / substeps` share one path.
+    built from `substeps` pieces a step, so runs with equal `dt / substeps` share one path. If it
+    `joins_all_streams`, the other normal streams are built in that way too.
     """
+
+    joins_all_streams = False
 
     def __init__(
         self,
@@ -71,7 +74,11 @@ class Noise:
 
     def normal(self, stream: str | int = 0, shape: tuple[int, ...] | None = None) -> Tensor:
         """Standard normal numbers, `[..., N, d]` or `[..., *shape]`."""
-        return self._at(stream, self.shape if shape is None else shape, True).clone()
+        pieces, shape = (
+            self.substeps if self.joins_all_streams else 1,
+            self.shape if shape is None else shape,
+        )
+        return self._joined(stream, tuple(shape), pieces).clone()
 
     def uniform(self, stream: str | int = 0, shape: tuple[int, ...] | None = None) -> Tensor:
         """Uniform numbers inside (0, 1), one per particle: `[..., N]`, or `[..., *shape]`."""
@@ -80,14 +87,17 @@ class Noise:
 
     def increment(self) -> Tensor:
         """W(t + dt) − W(t), of shape `[..., N, width]`."""
-        return self.unit_increment() * math.sqrt(self.dt)
+        return self.unit_increment() * self.dt**0.5
 
     def unit_increment(self) -> Tensor:
         """`increment() / √dt`, without a copy: do not change it in place."""
-        if self.substeps == 1:
-            return self._piece("brownian", 0)
-        pieces = (self._piece("brownian", k) for k in range(self.substeps))
-        return functools.reduce(operator.add, pieces) / math.sqrt(self.substeps)
+        return self._joined("brownian", self._brownian, self.substeps)
+
+    def _joined(self, stream: str | int, shape: tuple[int, ...], pieces: int) -> Tensor:
+        parts = [self._at(stream, shape, True, pieces, k) for k in range(pieces)]
+        return (
+            parts[0] if pieces == 1 else functools.reduce(operator.add, parts) / math.sqrt(pieces)
+        )
 
     def integral(self) -> Tensor:
         """∫ (W(s) − W(t)) ds over the step, on the same path as `increment`."""

@@ -1,7 +1,7 @@
 """The contract of a quantity that varies in time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -15,6 +15,10 @@ class Schedule(ABC):
     @abstractmethod
     def __call__(self, t: float) -> Number:
         """The value at time t ≥ 0."""
+
+    def breaks(self) -> Sequence[float]:
+        """The times at which the value jumps. Adaptive steps end exactly there."""
+        return ()
 
 
 ScheduleLike = Schedule | Callable[[float], Number] | Number

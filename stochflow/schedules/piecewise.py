@@ -39,3 +39,6 @@ class Piecewise(Schedule):
     def __call__(self, t: float) -> Number:
         # A switch at 3 * 0.1 = 0.30000000000000004 is meant to fall on the step at 0.3.
         return self.values[bisect.bisect(self.times, t * (1 + 1e-14))](t)
+
+    def breaks(self) -> Sequence[float]:
+        return [*self.times, *(t for value in self.values for t in value.breaks())]

@@ -137,7 +137,7 @@ class TestWithoutFigures:
             "--set",
             'dynamics.functional={type="quadratic",stiffness=190}',
         )
-        assert status == 2 and "use dt = " in err
+        assert status == 2 and "lower dt" in err
         assert sf.load("o/partial.nc")["G"].size == 21
         assert command("run", "a.toml", "--out", "o")[0] == 0
 

@@ -16,7 +16,7 @@ from tests.support import close, experiment, final, harmonic, identical, langevi
 
 @pytest.mark.parametrize("f", [lambda x: 1000 * (1 + x * x).sqrt(), lambda x: 300 * x.abs()])
 def test_leaping_across_a_well_of_bounded_force_is_an_error(f):
-    with pytest.raises(sf.RunError, match="use dt = "):
+    with pytest.raises(sf.RunError, match="too large"):
         final(langevin(Potential(f)), steps=200)
 
 
@@ -194,7 +194,7 @@ def test_a_users_object_has_the_same_label_in_every_process():
     ],
 )
 def test_hidden_instability_is_found(dynamics, options):
-    with pytest.raises(sf.RunError, match="use dt = "):
+    with pytest.raises(sf.RunError, match="too large"):
         final(dynamics, particles=200, steps=1000, **options)
 
 
@@ -259,7 +259,9 @@ def test_a_sweep_may_change_a_shared_object():
 
     def build(rate):
         shared["rate"] = rate
-        return experiment(SDE(lambda t, x: -shared["rate"] * x, 0), 1.0, dt=0.1, steps=1)
+        return experiment(
+            SDE(lambda t, x: -shared["rate"] * x, 0), 1.0, dt=0.1, steps=1, check_step=False
+        )
 
     close(sf.sweep(build, rate=[1, 2]).final.points.flatten(), [0.9, 0.8])
 

@@ -15,7 +15,7 @@ CUBIC = SDE(lambda t, x: -(x**3), 0)
 @pytest.mark.parametrize("name", sf.components("integrator"))
 def test_built_in_integrators_keep_the_contract(name):
     if sf.components("integrator")[name].target.startswith("stochflow."):
-        sf.testing.check(sf.component("integrator", name)())
+        sf.testing.check(sf.component("integrator", name)(*[1.0] * (name == "exponential")))
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_mala_uses_the_full_data():
 
 
 def test_a_chain_that_never_moves_is_an_error():
-    with pytest.raises(sf.RunError, match="use dt = "):
+    with pytest.raises(sf.RunError, match="too large"):
         final(harmonic(1e6), 1.0, particles=100, steps=100, integrator="mala")
 
 
@@ -96,16 +96,13 @@ def test_the_warm_up_finds_the_step():
     assert within_errors(result.final.points**2, 1e-6)
 
 
-def test_a_users_integrator_runs_and_may_lift_the_step_limit():
+def test_a_users_integrator_that_is_exact_may_take_any_step():
     class Exponential(sf.Integrator):
         def step(self, dynamics, state, t, dt, noise):
             kept = math.exp(-500 * dt)
             return state.moved(
                 kept * state.measure.points + math.sqrt((1 - kept**2) / 500) * noise.normal()
             )
-
-        def safe_step(self, dynamics, state, t, dt):
-            return math.inf
 
     assert within_errors(
         final(harmonic(500), particles=5000, integrator=Exponential()).points ** 2, 1 / 500

@@ -126,6 +126,7 @@ def stationary_order(integrator):
             metrics=metrics,
             integrator=integrator,
             seed=0,
+            check_step=False,
         ).run()
         errors.append(result.average("c", 20).value - 0.4463899659)
     return slope(errors, 1 / steps)

@@ -4,6 +4,7 @@ It draws each task's noise just before the task needs it, and adds up the tasks'
 order. A plan is made of tables of plain numbers, so this loop is compiled once for all models.
 """
 
+import functools
 from typing import Any
 
 import numba
@@ -11,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from stochflow.jit import inline, serial
+from stochflow.jit import EXACT, callback, inline
 from stochflow.numerics.compiled import Loop, share
 from stochflow.numerics.philox import WORKSPACE, fill_row
 
@@ -32,7 +33,8 @@ PLAN = _record("passes count replicas order")
 PASS = _record(
     "code even odd lanes extent chunk tasks work windows window_count totals total_count"
 )
-WINDOW = _record("identity normal pieces piece single stride low high place")
+WINDOW = _record("identity normal pieces piece single stride low high place steps")
+_TURN = 10  # numbers that tell a worker what to do
 TOTAL = _record("is_maximum count place partial result")
 
 
@@ -93,11 +95,13 @@ def _task(
 ) -> int:
     first, last = task * job.chunk, min((task + 1) * job.chunk, job.extent)
     for window in numba.carray(_at(job.windows), job.window_count, WINDOW):
-        _draw(window, first, last, scratch, (seed[0], seed[1], seed[2] + replica, step))
+        own = numba.carray(_at(window.steps), tick + 1, np.int64)[tick] if window.steps else step
+        _draw(window, first, last, scratch, (seed[0], seed[1], seed[2] + replica, own))
     totals = numba.carray(_at(job.totals), job.total_count, TOTAL)
     for total in totals:
         running = _doubles(scratch + total.place, 0, total.count * job.lanes)
-        running[:] = -np.inf if total.is_maximum else 0.0
+        for k in range(len(running)):
+            running[k] = -np.inf if total.is_maximum else 0.0
     table = job.odd if step % 2 else job.even
     doubt = _call(job.code, (table, scratch, replica, tick, first, last))
     for total in totals:
@@ -118,10 +122,11 @@ def _add_tasks(job: Any, replica: int) -> None:
             result[k] = _combined(total, partial, k, count, job.tasks)
 
 
-@serial
-def _share(turn: tuple[int, ...], thread: int, threads: int, scratch: int, seed: tuple) -> int:
+def _share(turn: int, thread: int, threads: int, scratch: int, _: int, __: int) -> int:
     """One thread's part of some passes for some steps. `origin` is the step whose tick is 0."""
-    address, count, replicas, order, first, last, origin = turn
+    words = numba.carray(_at(turn), _TURN, np.int64)
+    address, count, replicas, order = words[0], words[1], words[2], words[3]
+    first, last, origin, seed = words[4], words[5], words[6], (words[7], words[8], words[9])
     jobs = numba.carray(_at(address), count, PASS)
     pieces, doubt = 1 if order == BY_REPLICA else jobs[0].tasks, 0
     begin, end = share(replicas * pieces, thread, threads)
@@ -136,22 +141,40 @@ def _share(turn: tuple[int, ...], thread: int, threads: int, scratch: int, seed:
     return doubt
 
 
+@functools.cache
+def worker() -> Any:
+    """`_share`, called by its address, so that it is compiled once and not into every caller."""
+    options = {name: EXACT[name] for name in ("fastmath", "error_model")}
+    return callback(_share, numba.int64(*[numba.int64] * 6), **options)
+
+
+@inline
+def _any(flags: np.ndarray) -> bool:
+    found = 0
+    for flag in flags:
+        found |= flag
+    return found != 0
+
+
 @Loop
 def advance(
     threads: int,
     plans: np.ndarray,
     steps: tuple[int, int, int, int],
     scratch: np.ndarray,
-    seed: tuple[int, int, int],
+    turn: np.ndarray,
+    work_on: int,
     doubts: np.ndarray,
 ) -> None:
     """Take the steps with the first plan. At multiples of `every`, follow them with the others.
 
-    Each thread has a row of `scratch`. Its entry of `doubts` becomes 1 if it had any.
+    Each thread has a row of `scratch`. Its entry of `doubts` becomes 1 if it had any. `work_on`
+    is the address of the `worker`, which reads its `turn`. That ends with the seed.
     """
     step, last, every, start = steps
     base, pitch, records = np.int64(scratch.ctypes.data) + WORKSPACE, scratch.strides[0], 0
-    while step < last and not doubts.any():
+    at, zero = np.int64(turn.ctypes.data), np.int64(0)
+    while step < last and not _any(doubts):
         stop = min(last, (step // every + 1) * every)
         for which in range(1 if stop % every else len(plans)):
             plan = plans[which]
@@ -163,16 +186,19 @@ def advance(
             for now in range(first, end, ticks):
                 for k in range(0, plan.count, passes):
                     address = plan.passes + k * jobs.itemsize
-                    turn = (address, passes, plan.replicas, order, now, now + ticks, origin)
+                    turn[0], turn[1], turn[2], turn[3] = address, passes, plan.replicas, order
+                    turn[4], turn[5], turn[6] = now, now + ticks, origin
                     work = 0
-                    for job in jobs[k : k + passes]:
-                        work += job.work * plan.replicas * ticks
+                    for j in range(k, k + passes):
+                        work += jobs[j].work * plan.replicas * ticks
                     if threads > 1 and work > THREADED_WORK:
                         for thread in numba.prange(threads):
                             own = np.int64(thread)
-                            doubts[own] |= _share(turn, own, threads, base + own * pitch, seed)
+                            doubts[own] |= _call(
+                                work_on, (at, own, threads, base + own * pitch, own, own)
+                            )
                     else:
-                        doubts[0] |= _share(turn, 0, 1, base, seed)
+                        doubts[0] |= _call(work_on, (at, zero, zero + 1, base, zero, zero))
                     for replica in range(plan.replicas if order == LOCKSTEP else 0):
                         _add_tasks(jobs[k], replica)
         step, records = stop, records + 1

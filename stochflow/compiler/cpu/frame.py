@@ -50,6 +50,7 @@ class Frame:
         for view, tensor in zip(self.views[step % 2], tensors, strict=True):
             view[...] = tensor.numpy(force=True)
 
-    def take(self, position: int, step: int) -> Tensor:
-        """A copy of one of the tensors that the step reads."""
-        return copied(self.views[step % 2][position])
+    def take(self, position: int, step: int, *, copy: bool = True) -> Tensor:
+        """One of the tensors that the step reads. Unless it is a copy, later steps overwrite it."""
+        view = self.views[step % 2][position]
+        return copied(view) if copy else torch.from_numpy(view)

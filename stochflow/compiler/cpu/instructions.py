@@ -223,6 +223,10 @@ class Value:
         first, *rest = (x.widened(wide) for x in operands)
         return self.block.function.intrinsic(f"{name}.{first.suffix}", first, first, *rest)
 
+    def rounded(self, op: str, other: "Value") -> "Value":
+        """The "add", "sub" or "mul" of two real numbers, which LLVM may not fuse with another."""
+        return _instruction(f"f{op}", op)(self, other)
+
     def fma(self, factor: Any, addend: Any) -> "Value":
         """self · factor + addend, rounded once."""
         return self.apply("fma", factor, addend)

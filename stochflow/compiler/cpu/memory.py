@@ -20,6 +20,7 @@ Terms = list[tuple[Node, int, Value]]
 """The atoms of an address, with their coefficients and values."""
 
 _LINE = 64  # bytes
+_INTERLEAVED = 4  # coordinates
 
 
 @attrs.define(eq=False)
@@ -177,11 +178,26 @@ class Memory:
             pointer = pointer.step(
                 (self.row - self.function.argument("first", I64)) * stride, dtype
             )
-        pointer = self._along(pointer, dtype, rest).step(address.offset, dtype)
+        origin = self._along(pointer, dtype, rest)
+        pointer = origin.step(address.offset, dtype)
         if pointer.wide:
             return self._gather(pointer, dtype, block)
         if stride <= 1:
             return self._read(pointer, dtype, block, wide=bool(stride))
+        if (
+            stride <= _INTERLEAVED
+        ):  # one long load, which the other coordinates share, and a shuffle
+            lanes, skipped = self.function.lanes, address.offset % stride if not rest else 0
+            kind = f"<{lanes * stride} x {Value('', dtype, False, block).type}>"
+            row = block.emit(
+                f"load {kind}, {origin.step(address.offset - skipped, dtype)}, align 1", dtype, True
+            )
+            picks = ", ".join(f"i32 {skipped + lane * stride}" for lane in range(lanes))
+            return block.emit(
+                f"shufflevector {kind} {row.name}, {kind} poison, <{lanes} x i32> <{picks}>",
+                dtype,
+                True,
+            )
         vector = Value("poison", dtype, True, block)
         for lane in range(self.function.lanes):
             number = self._read(pointer.step(lane * stride, dtype), dtype, block, wide=False)

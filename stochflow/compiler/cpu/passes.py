@@ -144,7 +144,7 @@ class _Printer:
         def run(start: Value, stop: Value) -> list[Value]:
             with self._inside(loop, start, stop) as scope:
                 self._body(loop)
-                return folded(scope.block, [self.value(goal.args[1], c) for goal, c in goals])
+                return folded(scope.block, [self._term(goal, c) for goal, c in goals])
 
         if loop.axis.extent > 2 * _FLOAT32_RUN and any(goal.dtype is F32 for goal, _ in goals):
             with self.function.loop(start, stop, _FLOAT32_RUN) as block:
@@ -201,6 +201,26 @@ class _Printer:
             )
         return value
 
+    def _arithmetic(self, node: Node, copy: int) -> Value:
+        """A product is fused with the sum that uses it. Left to LLVM, that would depend on its
+        other uses, and so watching a value would change the last bits of a run.
+        """
+        first, second = node.args
+        if node.op != "mul" and "mul" in (first.op, second.op):
+            product, rest = (second, first) if second.op == "mul" else (first, second)
+            a, b, c = (self.value(part, copy) for part in (*product.args, rest))
+            if node.op == "sub":
+                a, c = (-a, c) if product is second else (a, -c)
+            return a.apply("fmuladd", b, c)
+        return self.value(first, copy).rounded(node.op, self.value(second, copy))
+
+    def _term(self, goal: Node, copy: int) -> Value:
+        """The term of a sum, which may be fused with the addition."""
+        term = goal.args[1]
+        if goal.op == "sum" and term.op == "mul":
+            return self.value(term.args[0], copy) * self.value(term.args[1], copy)
+        return self.value(term, copy)
+
     def _computed(self, node: Node, scope: _Scope, copy: int) -> Value:
         op = node.op
         if op == "load":
@@ -209,6 +229,8 @@ class _Printer:
             return self.memory.constant(node.detail, node.dtype)
         if op in ("replica", "tick"):
             return self.function.argument(op, I64)
+        if op in ("add", "sub", "mul") and node.dtype.is_floating_point:
+            return self._arithmetic(node, copy)
         first, *others = [self.value(argument, copy) for argument in node.args]
         if op == "cast":
             return first.to(node.dtype)

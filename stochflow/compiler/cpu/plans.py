@@ -32,7 +32,12 @@ class Plan:
         seed: tuple[int, int, int],
         unchanged: Collection[int] = (),
     ) -> None:
-        self.jobs, self.replicas, self._locate, self._seed = jobs, replicas or 1, locate, seed
+        self.jobs, self.replicas, self._locate, self._turn = (
+            jobs,
+            replicas or 1,
+            locate,
+            np.array([0] * 7 + [*seed]),
+        )
         self._owned: list[Any] = []  # what the tables hold only the addresses of
         self.order = _order(jobs, replicas is not None, unchanged)
         table = np.array([self._row(job) for job in jobs], driver.PASS)
@@ -53,6 +58,11 @@ class Plan:
             return self._locate(buffer, side).ctypes.data + offset * buffer.dtype.itemsize
         return entry
 
+    def _window(self, window: Window) -> tuple[int, ...]:
+        stream, is_single = window.buffer.source, window.buffer.dtype is torch.float32
+        steps = self._locate(stream.steps, 0).ctypes.data if stream.steps else 0
+        return (*stream[:4], is_single, window.stride, window.low, window.high, window.place, steps)
+
     def _row(self, job: Pass) -> tuple[int, ...]:
         memory, tasks = job.memory, -(-job.extent // job.chunk)
         self._owned.append(code := machine.compiled(job.source))
@@ -60,17 +70,7 @@ class Plan:
             self._address(np.array([self._parameter(x, side) for x in memory.parameters], np.int64))
             for side in (0, 1)
         )
-        windows = [
-            (
-                *w.buffer.source[:4],
-                w.buffer.dtype is torch.float32,
-                w.stride,
-                w.low,
-                w.high,
-                w.place,
-            )
-            for w in memory.windows.values()
-        ]
+        windows = [self._window(window) for window in memory.windows.values()]
         totals = []
         for buffer, place in memory.totals.items():
             partial = self._address(np.empty(buffer.size * tasks))
@@ -104,7 +104,15 @@ class Plan:
         plans, scratch, doubts = self._calls[threads, then]
         work = (last - first) * (self.work + sum(plan.work for plan in then) // every)
         steps = (first, last, every if then else _NEVER, origin)
-        driver.advance(work / _OPERATIONS_A_NANOSECOND, plans, steps, scratch, self._seed, doubts)
+        driver.advance(
+            work / _OPERATIONS_A_NANOSECOND,
+            plans,
+            steps,
+            scratch,
+            self._turn,
+            driver.worker().address,
+            doubts,
+        )
         held = not np.count_nonzero(doubts)
         doubts.fill(0)
         return held

@@ -28,13 +28,17 @@ class Sizes(NamedTuple):
 
 
 class Stream(NamedTuple):
-    """`size` random numbers for each replica: piece number `piece` of the `pieces` in a step."""
+    """`size` random numbers for each replica: piece number `piece` of the `pieces` in a step.
+
+    The step is the one being taken, unless a buffer of `steps` names another for each tick.
+    """
 
     identity: int
     normal: bool
     pieces: int
     piece: int
     size: int
+    steps: "Buffer | None" = None
 
 
 @attrs.define(eq=False)

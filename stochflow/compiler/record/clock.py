@@ -169,12 +169,15 @@ class Timed:
         raise Unsupported(f"it passes t to {function.__name__}")  # the recorder comes first
 
 
+def followed(function: Callable[..., Any], *numbers: Any) -> Any:
+    """`function(*numbers)`. Compiled code will call it at each step, whatever it does inside."""
+    timed = next((x for x in numbers if type(x) is Timed), None)
+    return function(*numbers) if timed is None else timed.clock.apply(function, *numbers)
+
+
 def _following(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **options: Any) -> Any:
-        timed = next((x for x in args if type(x) is Timed), None)
-        if timed is None or options:
-            return function(*args, **options)
-        return timed.clock.apply(function, *args)
+        return function(*args, **options) if options else followed(function, *args)
 
     return call
 

@@ -53,6 +53,7 @@ class Proof:
         self._copies: list[tuple[Any, Any]] = []
         # An attribute waits until some code names it.
         self._named, self._waiting = set[str](), collections.defaultdict[str, list](list)
+        self._modules: list[types.ModuleType] = []
         self._queue, self._place = [(item, "the model holds") for item in items], ""
         seen: dict[int, Any] = {id(item): item for item in items if type(item) is Tensor}
         for tensor in seen.values():  # users' code reaches its tensors through other objects
@@ -87,7 +88,7 @@ class Proof:
 
     def watch_values(self, tensor: Tensor) -> None:
         """From now on, count a change of the tensor's values."""
-        self._watched(lambda: [tensor.numpy(force=True).tobytes()])
+        self._watched(lambda: [hash(tensor.numpy(force=True).tobytes())])
 
     def include(self, other: "Proof") -> None:
         """From now on, count what the other proof counts."""
@@ -110,8 +111,8 @@ class Proof:
         if type(item) in (Tensor, torch.nn.Parameter):
             self._tensor(item)
         elif type(item) is np.ndarray and not item.dtype.hasobject:
-            self._copies.append((item, item.copy()))
-            self._watched(lambda: [item.tobytes(), *item.shape])
+            self._copies += [] if self._contents else [(item, item.copy())]
+            self._watched(lambda: [hash(item.tobytes()), *item.shape])
         elif type(item) in (tuple, frozenset):
             self._follow(*item)
         elif type(item) in (list, set):
@@ -128,11 +129,23 @@ class Proof:
             self._follow(item.fget if isinstance(item, property) else item.__func__)
         elif isinstance(item, types.FunctionType):
             self._function(item)
+        elif isinstance(item, types.ModuleType):
+            self._module(item)
         elif isinstance(item, _CALLABLES):
             if not is_trusted(item):
                 self._fail(f"{item.__name__}, which may have effects")
         elif not isinstance(item, np.number | np.dtype | enum.Enum):
             self._instance(item)
+
+    def _module(self, module: types.ModuleType) -> None:
+        """One that is passed around, as in `xp = torch`, gives whatever any code has a name for."""
+        self._modules.append(module)
+        for name in self._named:
+            self._from_module(module, name)
+
+    def _from_module(self, module: types.ModuleType, name: str) -> None:
+        if name in vars(module) and not name.startswith("_"):
+            self._follow(*self._watched(lambda: [original(vars(module).get(name))]))
 
     def _tensor(self, tensor: Tensor, *, ours: bool = False) -> None:
         if tensor.layout is not torch.strided:
@@ -180,6 +193,8 @@ class Proof:
             self._place = f"{code.co_filename}:{line} uses"
             if name in FORBIDDEN_ATTRIBUTES or name.startswith("__"):
                 self._fail(f".{name}")
+            for module in () if name in self._named else self._modules:
+                self._from_module(module, name)
             self._named.add(name)
             self._follow(*self._waiting.pop(name, ()))
         if found.fault:
@@ -194,10 +209,9 @@ class Proof:
             base for base in bases if is_trusted(base) or base.__module__ in ("abc", "typing")
         ]
         foreign = [base for base in bases if base not in trusted]
-        if isinstance(item, types.ModuleType) or item is _MISSING or any(map(is_library, foreign)):
+        if item is _MISSING or any(map(is_library, foreign)):
             self._fail(f"{item!r:.60}, which may have effects")
-            if not isinstance(item, types.ModuleType):
-                self._follow(*(x for x in self._watched(lambda: [*own.values()]) if _is_plain(x)))
+            self._follow(*(x for x in self._watched(lambda: [*own.values()]) if _is_plain(x)))
             return
         for base in filter(is_ours, trusted):
             namespace = vars(sys.modules[base.__module__])

@@ -255,7 +255,7 @@ class Recorder(TorchDispatchMode):
             x is not None and self.ledger.is_live(x) for x in deciding
         ):
             raise Unsupported(f"the size of the result of {name} depends on the particles")
-        call = self._arguments(op, f"{name}{location()}", args, kwargs)
+        call = self._arguments(op, f"{name.strip('_')}{location()}", args, kwargs)
         arguments, options = mapped(Tensor, self.values, (args, kwargs))
         result = op(*arguments, **options)
         if not isinstance(result, Tensor | tuple | list | None):

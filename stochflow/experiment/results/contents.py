@@ -36,6 +36,8 @@ class Contents:
     ) -> None:
         self.variables, self.provenance = variables, provenance
         self._final, self._graphs = final, graphs or {}
+        self.bias_meters: list[Any] = []
+        """For each run, what can measure the bias from its steps. Files and workers keep none."""
 
     @functools.cached_property
     def dataset(self) -> "xr.Dataset":
@@ -134,14 +136,18 @@ class Contents:
             if name not in axes:
                 raise unknown("axis", name, axes)
             picks[name] = position(name, axes[name], label)
-        parts = self._parts
-        numbers = np.arange(len(parts)).reshape([len(labels) for labels in axes.values()])
+        numbers = np.arange(len(self._parts)).reshape([len(labels) for labels in axes.values()])
         rest = {name: labels for name, labels in axes.items() if name not in chosen}
-        return type(self)(*stack(rest, [parts[k] for k in np.ravel(numbers[*picks.values()])]))
+        return self._subset(rest, np.ravel(numbers[*picks.values()]).tolist())
+
+    def _subset(self, axes: dict[str, list[Any]], numbers: list[int]) -> Self:
+        subset = type(self)(*stack(axes, [self._parts[k] for k in numbers]))
+        subset.bias_meters = [self.bias_meters[k] for k in numbers if self.bias_meters]
+        return subset
 
     def points(self) -> Iterator[tuple[dict[str, Any], Self]]:
         """Each point of a sweep with its run's result. A single run is its own only point."""
-        runs = (type(self)(*part) for part in self._parts) if self.axes else [self]
+        runs = (self._subset({}, [k]) for k in range(len(self._parts))) if self.axes else [self]
         return zip(grid(self.axes), runs, strict=True)
 
     @property

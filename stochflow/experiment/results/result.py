@@ -7,7 +7,7 @@ import html
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stochflow.errors import NameTaken
+from stochflow.errors import InputError, NameTaken
 from stochflow.experiment.results import storage
 from stochflow.experiment.results.contents import Contents
 from stochflow.experiment.results.stacking import Part
@@ -16,6 +16,7 @@ from stochflow.io import files
 from stochflow.laws import Law
 
 if TYPE_CHECKING:
+    import xarray as xr
     from matplotlib.animation import Animation
     from matplotlib.figure import Figure
 
@@ -32,12 +33,32 @@ class Result(Contents):
     def average(self, name: str, burn_in: float | None = None) -> "Average":
         """A metric's mean over replicas and times from `burn_in` on: the last half by default.
 
-        It is refused if the replicas, or the chains of independent particles, disagree.
+        It is refused if the replicas, or the chains of independent particles, disagree. Its error
+        includes the `step_error`.
         """
         from stochflow.experiment.results.statistics import time_average
 
         self._require_single("average")
-        return time_average(self, name, burn_in)
+        return time_average(self, name, burn_in, self.step_error)
+
+    def step_error(self, name: str) -> "xr.DataArray":
+        """The estimated bias of a metric's records that is due to the time step.
+
+        Where the run did not measure it, a pilot now repeats the run with halved steps. The answer
+        is kept, and saved with the result.
+        """
+        self._require_single("step_error")
+        records, key = self[name], f"bias__{name}"
+        if key not in self.variables:
+            if not any(self.bias_meters):
+                raise InputError(
+                    f"the step error of {name!r} was not measured, and a loaded result has no "
+                    "model to measure it on; call step_error before save"
+                )
+            by_replica = records.values if "replica" in records.dims else records.values[None]
+            bias = self.bias_meters[0](name, self.seed, records.time.values, by_replica)
+            self.variables = {**self.variables, key: (records.dims, bias.reshape(records.shape))}  # type: ignore[dict-item]
+        return records.copy(data=self.variables[key][1])
 
     def rate(self, name: str, limit: float = 0.0) -> "Estimate":
         """The λ in |metric − limit| ≈ C exp(−λt), fitted above the sampling floor."""

@@ -1,33 +1,50 @@
 """Numbers with error bars from a metric's records: time averages and rates of decay."""
 
+import warnings
+from collections.abc import Callable
+
 import numpy as np
 import xarray as xr
 from scipy import stats
 
-from stochflow.errors import InputError
+from stochflow.errors import AccuracyWarning, InputError
 from stochflow.experiment.results import mixing
 from stochflow.experiment.results.contents import Contents
 from stochflow.transforms import Estimate
 from stochflow.validation import finite
 
 _LEAST_SAMPLES, _LEVEL = 20, 0.999
+_BATCHES, _HIGHER_ORDERS = 8, 1.25
 
 
 class Average(Estimate):
-    """An estimate of a mean. `error` covers its sampling error in over 99% of cases."""
+    """An estimate of a mean. `error` covers its sampling error in over 99% of cases, and adds
+    `step_error`, a bound on the bias from the time step.
+    """
 
     standard_error: np.ndarray
+    step_error: np.ndarray
 
-    def __init__(self, value: np.ndarray, standard_error: np.ndarray, freedom: np.ndarray) -> None:
-        super().__init__(value, standard_error * stats.t.ppf(_LEVEL, freedom))
-        vars(self)["standard_error"] = np.asarray(standard_error)
+    def __init__(
+        self,
+        value: np.ndarray,
+        standard_error: np.ndarray,
+        freedom: np.ndarray,
+        step_error: np.ndarray,
+    ) -> None:
+        super().__init__(value, standard_error * stats.t.ppf(_LEVEL, freedom) + step_error)
+        vars(self).update(
+            standard_error=np.asarray(standard_error), step_error=np.asarray(step_error)
+        )
 
 
 def _by_replica(records: xr.DataArray) -> np.ndarray:
     return records.values if "replica" in records.dims else records.values[None]
 
 
-def time_average(run: Contents, name: str, burn_in: float | None) -> Average:
+def time_average(
+    run: Contents, name: str, burn_in: float | None, biases: Callable[[str], xr.DataArray]
+) -> Average:
     """The error allows for autocorrelation (Geyer, 1992), and for the spread of the replicas."""
     records = run[name]
     end = float(records.time[-1])
@@ -43,7 +60,12 @@ def time_average(run: Contents, name: str, burn_in: float | None) -> Average:
     _require_agreement("particles' chains", _between_chains(run, name, start), name, start)
     mean = x.mean((0, 1))
     if replicas >= 8:
-        return Average(mean, x.mean(1).std(0, ddof=1) / np.sqrt(replicas), np.array(replicas - 1))
+        return Average(
+            mean,
+            x.mean(1).std(0, ddof=1) / np.sqrt(replicas),
+            np.array(replicas - 1),
+            _step_bound(biases, name, start),
+        )
 
     spectrum = abs(np.fft.rfft(x - mean, 2 * n, axis=1)) ** 2
     covariance = np.fft.irfft(spectrum, axis=1)[:, : n - n % 2].mean(0) / n
@@ -57,7 +79,20 @@ def time_average(run: Contents, name: str, burn_in: float | None) -> Average:
             f"{samples[moving].min():.0f} independent samples, too few for an error bar; run "
             "longer, raise burn_in, or use 8 replicas"
         )
-    return Average(mean, np.sqrt(variance), samples / 4)
+    return Average(mean, np.sqrt(variance), samples / 4, _step_bound(biases, name, start))
+
+
+def _step_bound(biases: Callable[[str], xr.DataArray], name: str, start: float) -> np.ndarray:
+    """The mean bias, with room for its own noise and for the terms of higher order."""
+    try:
+        bias = _by_replica(biases(name).sel(time=slice(start, None))).mean(0)
+    except InputError as error:
+        warnings.warn(
+            f"this error bar leaves out the bias from dt: {error}", AccuracyWarning, stacklevel=4
+        )
+        return np.zeros(())
+    batches = np.array([part.mean(0) for part in np.array_split(bias, min(len(bias), _BATCHES))])
+    return _HIGHER_ORDERS * abs(bias.mean(0)) + 2 * batches.std(0) / np.sqrt(len(batches))
 
 
 def _between_replicas(x: np.ndarray) -> float | None:

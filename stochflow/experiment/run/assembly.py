@@ -9,6 +9,7 @@ from stochflow.errors import InputError
 from stochflow.experiment.results.provenance import describe, versions
 from stochflow.experiment.results.result import Result
 from stochflow.experiment.results.stacking import Variable
+from stochflow.experiment.run.accuracy.comparison import interpolated
 from stochflow.functionals import KSD, MMD, Scaled, Sum
 from stochflow.laws import Atoms, Law, Measure
 from stochflow.laws.adoption import adopt
@@ -29,20 +30,28 @@ def assemble(run: "Run", status: str) -> Result:
     mu, records = last.measure, run.records.so_far()
     lead = ("replica",) * len(mu.batch)
     if not e.metrics:
-        records["time"] = np.array([e.time(k) for k in sorted({0, step})])
+        records["time"] = np.array([run.timetable.time(k) for k in sorted({0, step})])
     variables: dict[str, Variable] = {"time": (("time",), records.pop("time").copy())}
-    if run.part:
-        variables["replica"] = (lead, np.array(run.part))
+    if run.setting.part:
+        variables["replica"] = (lead, np.array(run.setting.part))
     for name, values in records.items():
         axes = _axes(name, e.metrics[name], values.shape[1 + len(lead) :], mu.dimension)
         variables[name] = ((*lead, "time", *axes), np.moveaxis(values, 0, len(lead)).copy())
+        if rows := (run.method.biases or {}).get(name):
+            bias = interpolated(rows, variables["time"][1]).reshape(
+                len(values), *values.shape[1 + len(lead) :]
+            )
+            variables[f"bias__{name}"] = (
+                variables[name][0],
+                np.broadcast_to(bias, variables[name][1].shape).copy(),
+            )
     variables["final__points"] = ((*lead, "particle", "coordinate"), mu.points.numpy(force=True))
     variables["final__weights"] = ((*lead, "particle"), mu.weights.numpy(force=True))
     if status in ("finished", "stopped by rule"):
         with torch.no_grad():
-            variables |= run.seeded("references")(0, _references, run, last)
+            variables |= run.setting.seeded("references")(0, _references, run, last)
     provenance = {
-        "seed": run.seed,
+        "seed": run.setting.seed,
         "status": status,
         "step": step,
         "metrics": list(e.metrics),
@@ -72,7 +81,9 @@ def _axes(name: str, metric: Any, shape: tuple[int, ...], dimension: int) -> tup
 def _references(run: "Run", last: Snapshot) -> dict[str, Variable]:
     """What the records of a finished run are judged against."""
     e, period = run.experiment, last.measure.space.period
-    chains = run.chains.variables(e.metrics, period, lambda k: e.time(k * run.every))
+    chains = run.chains.variables(
+        e.metrics, period, lambda k: run.timetable.time(run.timetable.step_of(k))
+    )
     return _floors(run, last) | _target(run, last) | chains
 
 

@@ -12,15 +12,20 @@ from stochflow.experiment.results.provenance import first_difference
 from stochflow.experiment.results.result import Result
 from stochflow.experiment.results.stacking import Part
 from stochflow.experiment.results.storage import read
+from stochflow.experiment.run.accuracy.limited import LimitedHeun
+from stochflow.experiment.run.accuracy.planning import Method
+from stochflow.experiment.run.accuracy.screen import without_screen
 from stochflow.experiment.run.fingerprint import (
+    FIRST_STEP,
     drift_sketches,
     first_mismatch,
-    probe_count,
     probe_sketches,
     sketch,
 )
 from stochflow.experiment.run.meters import evaluate
+from stochflow.experiment.run.setting import Setting
 from stochflow.experiment.run.sigterm import Terminable
+from stochflow.experiment.run.timetable import Plan
 from stochflow.integrators import State
 from stochflow.io.files import discard_drafts, require_writable
 from stochflow.laws import Measure
@@ -53,31 +58,50 @@ class Checkpoint(Terminable):
         """Whether it is time to write."""
         return time.monotonic() >= self._next
 
+    def method(self, setting: Setting) -> Method | None:
+        """The plan that the file's run was following, if it had one."""
+        e, plan = setting.experiment, self.header.get("resume", {}).get("plan")
+        if not (plan and e.until):
+            return None
+        edges, counts, spread = (
+            self.stored[f"state__{name}"][1] for name in ("edges", "counts", "spread")
+        )
+        if edges[-1] != e.until or not np.isin(e.edges, edges).all():
+            self._refuse("until or times has changed")
+        integrator = e.integrator or LimitedHeun(e.until, torch.tensor(spread, device=e.device))
+        return Method(integrator, Plan(edges.tolist(), counts.tolist(), e.edges), None, plan)
+
+    def start_again(self) -> None:
+        """Forget the file's run, which the next write replaces."""
+        self.stored, self.header, self._written = {}, {}, None
+
     def resume(self, run: "Run") -> None:
         """Put `run` where the file says, or refuse if the file is from another experiment."""
         e, resume = run.experiment, self.header.get("resume", {})
-        self.horizon = resume.get("horizon", e.steps)
+        table, part = run.timetable, run.setting.part
+        self.horizon = resume.get("horizon", table.steps)
         self.identity = {
             key: value for key, value in run.parameters.items() if key not in _FREE
         } | {
-            "seed": run.seed,
+            "seed": run.setting.seed,
             "metrics": sorted(e.metrics),
-            "part": [run.part.start, run.part.stop] if run.part else None,
+            "part": [part.start, part.stop] if part else None,
         }
-        self.probes = probe_sketches(
-            run, run.position[1], np.linspace(0, self.horizon, probe_count(run))
-        )
+        self.probes = probe_sketches(run, self.horizon, whole=False)
         if not self.header:
             return
         self._refuse(first_difference(resume["identity"], self.identity))
         slack, revised = torch.finfo(e.dtype).eps ** 0.5, []
-        if resume.get("revision", 1) < _REVISION:
+        if is_old := resume.get("revision", 1) < _REVISION:
             slack, revised = max(slack, _SLACK_BETWEEN_REVISIONS), self._revised_metrics(run)
         skipped = tuple(f"the metric {name!r} at" for name in revised)
         probes = {key: old for key, old in resume["probes"].items() if not key.startswith(skipped)}
-        self._refuse(first_mismatch(probes, self.probes, slack))
+        if is_old and run.setting.dynamics is not e.dynamics:
+            probes.pop(FIRST_STEP, None)  # it was mirrored at walls that now truncate
+        now = probe_sketches(run, self.horizon, whole=True) if is_old else self.probes
+        self._refuse(first_mismatch(probes, now, slack))
         step, mu = self.header["step"], run.position[1].measure
-        if step > e.steps:
+        if step > table.steps:
             self._refuse(f"it has reached step {step}, past steps={e.steps}")
 
         def restored(name: str) -> torch.Tensor:
@@ -95,18 +119,22 @@ class Checkpoint(Terminable):
         state = State(Measure.unchecked(points, weights, mu.space, equal), extras)
         if "draws" in resume:
             run.chains.draws = dict(zip(resume["draws"], restored("chains"), strict=True))
-        self._refuse(
-            first_mismatch(resume["latest"], drift_sketches(run, state, "last", [step]), slack)
-        )
+        latest = drift_sketches(run, state.measure, "last", [table.time(step)], whole=is_old)
+        self._refuse(first_mismatch(resume["latest"], latest, slack))
+        if screen := run.course.screen:
+            state = screen.armed(state)
+            screen.notes = (
+                list(restored("screen").numpy(force=True)) if "screen" in resume["shapes"] else []
+            )
         run.position = step, state
-        run.guard.strikes, run.guard.due = resume["guard"]
+        run.guard.resume(step)
         steps = self.stored["state__steps"][1]
         # A last record off the schedule would not be there had the run not been cut in two.
-        keep = (steps % run.every == 0) | (steps == e.steps)
+        keep = np.array([table.is_record(k) for k in steps.tolist()], bool)
         values = {n: np.moveaxis(self.stored[n][1], len(mu.batch), 0)[keep] for n in e.metrics}
         if len(steps) and steps[-1] == step:
             self._require_same_metrics(run, [n for n in e.metrics if n not in revised], slack)
-        run.records.extend(steps[keep], [e.time(int(k)) for k in steps[keep]], values)
+        run.records.extend(steps[keep], [table.time(int(k)) for k in steps[keep]], values)
         self._written, self.stored = (step, len(steps)), {}
         discard_drafts(self.path)
 
@@ -139,6 +167,7 @@ class Checkpoint(Terminable):
         """Replace the file, atomically, with the run's position."""
         (step, state), records = run.position, run.records
         if self._written != (step, records.count) or result.status != self.header.get("status"):
+            state, screen = without_screen(state), run.course.screen
             mu, draws = state.measure, run.chains.draws
             tensors = {"points": mu.points}
             if not np.array_equal(
@@ -147,17 +176,26 @@ class Checkpoint(Terminable):
                 tensors["weights"] = mu.weights
             if draws:
                 tensors["chains"] = torch.stack(list(draws.values()))
+            if screen and screen.notes:
+                tensors["screen"] = torch.from_numpy(np.stack(screen.notes))
             tensors |= {f"extra_{k}": value for k, value in enumerate(state.extras.values())}
             arrays = {name: x.numpy(force=True).ravel() for name, x in tensors.items()}
             arrays["steps"] = records.steps[: records.count]
+            if isinstance(table := run.timetable, Plan):
+                spread = getattr(run.method.integrator, "spread", mu.points.new_ones(1))
+                arrays |= {
+                    "edges": np.array(table.edges),
+                    "counts": np.array(table.counts),
+                    "spread": spread.numpy(force=True),
+                }
             resume = {
                 "identity": self.identity,
                 "horizon": self.horizon,
                 "probes": self.probes,
-                "latest": drift_sketches(run, state, "last", [step]),
+                "latest": drift_sketches(run, mu, "last", [table.time(step)], whole=False),
                 "extras": list(state.extras),
                 "shapes": {name: list(x.shape) for name, x in tensors.items()},
-                "guard": [run.guard.strikes, run.guard.due],
+                "plan": run.method.summary,
                 "equal_weights": mu.equal_weights,
                 "revision": _REVISION,
             } | ({"draws": list(draws)} if draws else {})

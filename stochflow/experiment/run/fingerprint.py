@@ -1,23 +1,26 @@
 """A few numbers that change when an experiment's functions do, which their names cannot show."""
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from stochflow.dynamics.calculus import kick, scattered
+from stochflow.density.breaks import breaks
+from stochflow.dynamics.calculus import few_particles, kick, scattered
 from stochflow.experiment.run.meters import evaluate
 from stochflow.integrators import State
+from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
 
 if TYPE_CHECKING:
     from stochflow.experiment.run.loop import Run
 
 
-def probe_count(run: "Run") -> int:
-    """Many times when the drift is cheap, since a schedule may differ only briefly."""
-    return int(np.clip(2e5 / run.position[1].measure.points.numel(), 4, 64))
+FIRST_STEP = "the integrator's first step"
+
+_SAMPLE, _MOST_PULSES = 512, 64
 
 
 def sketch(values: torch.Tensor) -> list[float]:
@@ -27,39 +30,51 @@ def sketch(values: torch.Tensor) -> list[float]:
     return [(noise.normal(k) * flat).sum().item() for k in range(2)] + [flat.norm().item()]
 
 
-def drift_sketches(run: "Run", state: State, label: str, steps: Any) -> dict[str, list[float]]:
-    """The coefficients at one state, at the times of these steps."""
-    e, mu, sketches = run.experiment, state.measure, {}
-    dw = Noise(0, mu.points, width=e.dynamics.brownian_motions(0.0, mu)).increment()
-    seeded = run.seeded("sketch")
-    for step in map(int, steps):
-        t = e.time(step)
-        where = f"at the {label} points and t = {t:g}"
+def drift_sketches(
+    run: "Run", mu: Measure, label: str, times: Iterable[float], *, whole: bool
+) -> dict[str, list[float]]:
+    """The coefficients at these times, on a sample. Files of 0.2.0 took the `whole` cloud."""
+    dynamics, sketches = run.setting.dynamics, {}
+    mu, digits = (mu, 6) if whole else (few_particles(dynamics, mu, _SAMPLE), 12)
+    dw = Noise(0, mu.points, width=run.setting.width).increment()
+    seeded = run.setting.seeded("sketch")
+    for k, t in enumerate(times):
+        where = f"at the {label} points and t = {t:.{digits}g}"
         try:
-            sketches[f"the drift {where}"] = sketch(seeded(step, e.dynamics.drift, t, mu))
-            sketches[f"the diffusion {where}"] = sketch(seeded(step, kick, e.dynamics, t, mu, dw))
+            sketches[f"the drift {where}"] = sketch(seeded(k, dynamics.drift, t, mu))
+            sketches[f"the diffusion {where}"] = sketch(seeded(k, kick, dynamics, t, mu, dw))
         except Exception:  # the run itself will report it if it ever gets there
             continue
     return sketches
 
 
 @torch.no_grad()
-def probe_sketches(run: "Run", start: State, steps: np.ndarray) -> dict[str, list[float]]:
-    """Sketches of the initial points, and of the coefficients and metrics near them and afar."""
-    near = scattered(start.measure)
+def probe_sketches(run: "Run", horizon: int, *, whole: bool) -> dict[str, list[float]]:
+    """Sketches of the initial points, and of the coefficients and metrics near them and afar.
+
+    The coefficients are taken at many of the first `horizon` steps, and inside each short pulse.
+    """
+    start, table = run.course.start, run.timetable
+    near = scattered(mu := run.setting.initial)
     states = {
         "near": State(near, start.extras),
         "far": State(near.moved(4 * near.points - 1), start.extras),
     }
-    sketches = {"the initial sample": sketch(start.measure.points)}
-    sketches |= drift_sketches(run, states["near"], "near", steps) | drift_sketches(
-        run, states["far"], "far", [0]
-    )
+    count = int(np.clip(2e5 / near.points.numel(), 4, 64))
+    times = [table.time(int(step)) for step in np.linspace(0, horizon, count)]
+    sketches, switches = {"the initial sample": sketch(mu.points)}, {}
     with contextlib.suppress(Exception):  # the run itself will report it
-        sketches["the integrator's first step"] = sketch(
-            run.stepper.advance(start, 0, 1).measure.points
+        edges = breaks(
+            run.setting.dynamics, run.setting.start, table.time(horizon) or 1.0, by_torch=False
         )
-    seeded = run.seeded("sketch")
+        switches["a time at which the model switches"] = sketch(torch.tensor([0.0, *edges]))
+        shortest = np.argsort(np.diff(edges), kind="stable")[:_MOST_PULSES]
+        times += ((edges[shortest] + edges[shortest + 1]) / 2).tolist()
+    sketches |= drift_sketches(run, near, "near", times, whole=whole)
+    sketches |= drift_sketches(run, states["far"].measure, "far", [0.0], whole=whole) | switches
+    with contextlib.suppress(Exception):  # the run itself will report it
+        sketches[FIRST_STEP] = sketch(run.first_step().measure.points)
+    seeded = run.setting.seeded("sketch")
     for name, metric in run.experiment.metrics.items():
         for label, state in ({"initial": start} | states).items():
             with contextlib.suppress(Exception):

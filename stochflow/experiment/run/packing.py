@@ -1,6 +1,6 @@
 """A state as the list of tensors that compiled code works on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -14,19 +14,21 @@ from stochflow.numerics import memo
 class Packing:
     """The points, the weights unless they are equal, and then the extras, of states like `start`.
 
-    `frame` is where compiled code keeps them.
+    `frame` is where compiled code keeps them. The `volatile` extras are never copied out of it.
     """
 
-    def __init__(self, start: State) -> None:
+    def __init__(self, start: State, volatile: Collection[str] = ()) -> None:
         mu, self.form = start.measure, _form(start)
         if type(start) is not State or not all(
             isinstance(x, Tensor) for x in start.extras.values()
         ):
             raise compiler.Unsupported("its state holds something other than tensors")
         self.sizes = compiler.Sizes(mu.size, mu.batch[0] if mu.batch else None)
-        self._space, self._names = mu.space, list(start.extras)
+        self._space, self._names, self.volatile = mu.space, list(start.extras), volatile
         self._equal_weights = mu.weights if mu.equal_weights else None
         self.frame = compiler.Frame(self.tensors(start), self.sizes)
+        others = 1 if mu.equal_weights else 2
+        self.is_kept = [True] * others + [name not in volatile for name in self._names]
         self._loaded: tuple[State, int] | None = None
 
     def fits(self, state: State) -> bool:
@@ -57,7 +59,7 @@ class Packing:
 
     def unload(self, step: int) -> State:
         """A copy of what compiled steps have left in the frame."""
-        state = self.state([self.frame.take(k, step) for k in range(len(self.frame.views[0]))])
+        state = self.state([self.frame.take(k, step, copy=c) for k, c in enumerate(self.is_kept)])
         self._loaded = state, step
         return state
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics
-from stochflow.dynamics.calculus import agree, kick, require_weighted, sampled, scattered
+from stochflow.dynamics.calculus import agree, few_particles, kick, require_weighted, scattered
 from stochflow.dynamics.equations import ambiguous_matrix, fits
 from stochflow.errors import InputError
 from stochflow.laws import Measure
@@ -19,7 +19,7 @@ from stochflow.numerics.noise import Noise
 _SAMPLE = 101
 
 WORKING_COPIES = 16
-"""Arrays of the particles' size that a step and a stability probe may hold at once."""
+"""Arrays of the particles' size that a step and its checks may hold at once."""
 
 
 def check_dynamics(dynamics: Dynamics, mu: Measure, later: float = 0.0) -> None:
@@ -27,12 +27,9 @@ def check_dynamics(dynamics: Dynamics, mu: Measure, later: float = 0.0) -> None:
 
     A force between all pairs of many particles may not fit into memory in torch.
     """
-    if mu.size > 4 * _SAMPLE:
-        weights = sampled(mu.weights[..., None], _SAMPLE)[..., 0]
-        weights = weights / weights.sum(-1, keepdim=True)
-        few = Measure.unchecked(sampled(mu.points, _SAMPLE), weights, mu.space, mu.equal_weights)
-        if memo.on_sample(dynamics, lambda: _check(dynamics, few, later) or True):
-            return
+    few = few_particles(dynamics, mu, _SAMPLE)
+    if few is not mu and memo.on_sample(dynamics, lambda: _check(dynamics, few, later) or True):
+        return
     _check(dynamics, mu, later)
 
 

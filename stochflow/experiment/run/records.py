@@ -15,7 +15,7 @@ from stochflow.integrators import State
 from stochflow.metrics.base import MetricLike
 
 RESERVED = re.compile(
-    r"time|replica|coordinate|particle|(final|target|floor|state|axis|packed|chains|mixing)__.*"
+    r"time|replica|coordinate|particle|(final|bias|target|floor|state|axis|packed|chains|mixing)__.*"
 )
 
 

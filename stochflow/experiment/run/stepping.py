@@ -1,6 +1,6 @@
 """Takes a run's steps: by compiled code where that holds, and otherwise by torch."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from stochflow import compiler
@@ -25,9 +25,10 @@ class Stepper:
         noise: Noise,
         seeded: Seeded,
         obstacle: str | None = None,
+        volatile: Collection[str] = (),
     ) -> None:
         self._step: Any = step
-        self.noise, self._seeded = noise, seeded
+        self.noise, self._seeded, self._volatile = noise, seeded, volatile
         self.variants = Variants(step, () if obstacle else model, noise, steps=True)
         if obstacle:
             self.variants.abandon(obstacle)
@@ -46,13 +47,19 @@ class Stepper:
             return self._description
         return f"{self._description}; torch took {self._by_torch:,}, since {self.variants.obstacle}"
 
+    @property
+    def reads_time(self) -> bool:
+        """Whether a compiled step has been seen to depend on the time."""
+        recordings = (program.recording for program in self.variants.programs)
+        return any(r.clock.conditions or r.reads("time") for r in recordings)
+
     def packing(self, state: State) -> Packing | None:
         """The packing of this state, if it can have one."""
         if self._packing is None or not self._packing.fits(state):
             self._packing = None
             if self.is_compilable:
                 try:
-                    self._packing = Packing(state)
+                    self._packing = Packing(state, self._volatile)
                 except compiler.Unsupported as error:
                     self.variants.abandon(str(error))
                     self.is_compilable = False

@@ -1,5 +1,6 @@
 """One function of the state as machine code, with a program for each way that it has branched."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -115,7 +116,7 @@ class Variants:
             expected = memo.on_sample(self.model, lambda: self.function(few, step, noise.at(step)))
             if expected is not None and not is_apart:
                 twin = Variants(self.function, self.model, noise, steps=self.steps)
-                next(twin.candidates(Packing(few), few, step), None)
+                next(twin.candidates(Packing(few, packing.volatile), few, step), None)
                 return twin.obstacle != MISMATCH
             if expected is not None:
                 found = self.outputs(packing, state, step)
@@ -132,6 +133,7 @@ class Variants:
         if isinstance(expected, Tensor):
             return _close(found[0], expected, expected, before.measure.points.abs().max().item())
         triples = zip(found, packing.tensors(expected), packing.tensors(before), strict=True)
+        triples = itertools.compress(triples, packing.is_kept)  # type: ignore[assignment]
         return all(_close(a, b, b.double() - old.double(), self.noise.dt) for a, b, old in triples)
 
 

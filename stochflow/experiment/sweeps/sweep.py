@@ -20,6 +20,7 @@ from stochflow.experiment.definition import Experiment
 from stochflow.experiment.results.labels import grid, label_of
 from stochflow.experiment.results.result import Result, load
 from stochflow.experiment.results.stacking import Part, join_replicas, stack
+from stochflow.experiment.run.accuracy.bias import BiasMeter
 from stochflow.experiment.run.loop import progress_bar
 from stochflow.experiment.run.records import valid_name
 from stochflow.experiment.sweeps.workers import Task, execute, message
@@ -172,7 +173,8 @@ def _tasks(
     if e.seed is None and len(parts) > 1:  # the parts of one run share its seed
         stored = (load(path).seed for path in paths if path and path.exists())
         e = e.replace(seed=next(stored, secrets.randbits(48)))
-    return [Task(k, e, part, path) for part, path in zip(parts, paths, strict=True)]
+    meter = BiasMeter(e) if e.metrics else None
+    return [Task(k, e, part, path, meter) for part, path in zip(parts, paths, strict=True)]
 
 
 def _gather(
@@ -187,7 +189,10 @@ def _gather(
         outcomes[task.point].append(finished.get(k) or interruption or RunError("not run"))
         interruption = interruption if k in finished else None
     points = [_one_point(parts or [RunError("not run")]) for parts in outcomes]
-    return Result(*stack(labels, points))
+    result = Result(*stack(labels, points))
+    meters = {task.point: task.bias_meter for task in tasks}
+    result.bias_meters = [meters.get(k) for k in range(len(points))]
+    return result
 
 
 def _one_point(parts: list[Result | BaseException]) -> Part:

@@ -26,6 +26,7 @@ class Task(NamedTuple):
     experiment: Experiment
     replicas: range | None
     checkpoint: Path | None
+    bias_meter: Any = None
 
 
 def _attempt(task: Task, progress: bool | None = False) -> Result | BaseException:
@@ -76,7 +77,7 @@ def execute(
         try:
             for k, task in enumerate(tasks):
                 try:
-                    payloads[k] = cloudpickle.dumps(task)
+                    payloads[k] = cloudpickle.dumps(task._replace(bias_meter=None))
                     pending[executor.submit(_work, payloads[k], _process())] = k
                 except futures.BrokenExecutor:
                     orphans.append(k)

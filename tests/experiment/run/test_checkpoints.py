@@ -87,9 +87,9 @@ def test_a_damaged_checkpoint_is_refused_and_untouched(path):
 
 
 def test_a_resume_does_not_get_past_a_refused_step(path):
-    stiff = experiment(sf.dynamics.SDE(lambda t, x: -x * (190 if t < 1 else 1), 1), steps=300)
+    stiff = experiment(sf.dynamics.SDE(lambda t, x: -x * 190, 1), steps=300)
     for _ in range(2):
-        with pytest.raises(sf.RunError, match="at step 24"):
+        with pytest.raises(sf.RunError, match="too large"):
             stiff.run(checkpoint=path)
 
 

@@ -69,7 +69,7 @@ def test_the_root_of_a_negative_state_is_not_blamed_on_the_step():
 
 
 def test_a_frozen_chain_says_that_it_accepts_nothing():
-    with pytest.raises(sf.RunError, match="no move was accepted.*use dt ="):
+    with pytest.raises(sf.RunError, match="no move was accepted.*lower dt"):
         final(harmonic(1e6), 1.0, particles=50, integrator="mala")
 
 

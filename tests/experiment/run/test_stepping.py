@@ -8,7 +8,9 @@ import torch
 
 import stochflow as sf
 from stochflow.dynamics import SDE, McKeanVlasov, MeanFieldLangevin, Underdamped
-from stochflow.experiment.run.loop import Run, running
+from stochflow.experiment.run.course import Course
+from stochflow.experiment.run.setting import Setting, running
+from stochflow.experiment.run.timetable import EqualSteps
 from stochflow.functionals import Potential, Quadratic
 from tests.support import close
 
@@ -84,9 +86,12 @@ def is_compiled(experiment):
 def test_compiled_steps_are_torchs_however_they_are_grouped(name, size):
     dynamics, options = CASES[name]
     experiment = build(dynamics, **options, **size)
-    with running(experiment, False) as cache:
-        run = Run(experiment, 5, None, cache)
-        start, advance = run.position[1], run.stepper.advance
+    with running(experiment, False):
+        setting, table = Setting(experiment, 5, None), EqualSteps(0.01, 20, 20)
+        run = Course(
+            setting, experiment.integrator, table, setting.start, substeps=experiment.substeps
+        )
+        start, advance = run.start, run.stepper.advance
         before = [x.clone() for x in tensors(start)]
         whole = advance(start, 0, 20)
         parts = advance(advance(advance(start, 0, 1), 1, 13), 13, 20)
@@ -187,7 +192,9 @@ def test_an_extra_that_a_metric_resets_stays_reset():
         return value
 
     dynamics, options = CASES["extras"]
-    result = build(dynamics, **options, metrics={"age": age}, record_every=5).run()
+    result = build(
+        dynamics, **options, metrics={"age": age}, record_every=5, check_step=False
+    ).run()
     close(result["age"].values, [0, 0.05, 0.05, 0.05, 0.05])
 
 

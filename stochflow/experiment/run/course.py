@@ -1,0 +1,54 @@
+"""One cloud of particles, stepped by one integrator along one timetable."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from stochflow.experiment.run.accuracy.screen import SCREEN_EXTRAS, Screen, without_screen
+from stochflow.experiment.run.setting import Setting
+from stochflow.experiment.run.stepping import Stepper
+from stochflow.experiment.run.timetable import Timetable
+from stochflow.integrators import Integrator, State
+from stochflow.laws import Measure
+from stochflow.numerics.noise import Noise
+
+
+class Course:
+    """With `substeps`, it follows the Brownian path of a course with so many steps for each one."""
+
+    def __init__(
+        self,
+        setting: Setting,
+        integrator: Integrator,
+        timetable: Timetable,
+        mu: Measure,
+        *,
+        substeps: int = 1,
+        screened: bool = False,
+    ) -> None:
+        self.setting, self.integrator, self.timetable = setting, integrator, timetable
+        self.dynamics, self.noise = (
+            setting.dynamics,
+            setting.noise(mu.points, setting.width, substeps),
+        )
+        self.noise.dt = timetable.width(0)
+        self.start = setting.seeded("start")(0, integrator.start, self.dynamics, mu, self.noise)
+        self.screen = Screen(self.dynamics, integrator, timetable) if screened else None
+        if self.screen:
+            self.start = self.screen.armed(self.start)
+        model, seeded = (self.dynamics, integrator), setting.seeded("step")
+        self.stepper = Stepper(
+            self._step, model, self.noise, seeded, setting.obstacle, SCREEN_EXTRAS
+        )
+
+    def _step(self, state: State, step: Any, noise: Noise) -> State:
+        t, noise.dt = self.timetable.time(step), self.timetable.width(step)
+        seen = self.dynamics.minibatch(noise) if self.integrator.minibatches else self.dynamics
+        after = self.integrator.step(seen, without_screen(state), t, noise.dt, noise)
+        return self.screen.following(state, after, t, noise) if self.screen else after
+
+    def states(self, steps: Iterable[int]) -> Iterator[State]:
+        """The state after each of these numbers of steps, from the start."""
+        now, state = 0, self.start
+        for step in steps:
+            now, state = step, self.stepper.advance(state, now, step)
+            yield state

@@ -1,0 +1,103 @@
+"""What all runs of one experiment share: the real one, and the pilots that measure its error."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import torch
+
+from stochflow import compiler
+from stochflow.dynamics.truncation import truncated
+from stochflow.errors import InputError
+from stochflow.experiment.run import preflight
+from stochflow.experiment.run.accuracy.screen import without_screen
+from stochflow.integrators import State
+from stochflow.laws import Atoms, Measure
+from stochflow.metrics import Snapshot
+from stochflow.numerics.memory import require_memory
+from stochflow.numerics.noise import Noise
+from stochflow.numerics.seeding import Seeded, borrowed_generators
+
+if TYPE_CHECKING:
+    from stochflow.experiment.definition import Experiment
+
+
+@contextlib.contextmanager
+def running(experiment: "Experiment", differentiable: bool) -> Iterator[compiler.Cache]:
+    """torch's modes and generators as a run needs them, whatever the caller has set."""
+    device, is_usual = experiment.device, torch.get_default_device().type == "cpu"
+    with (
+        torch.inference_mode(False),
+        torch.set_grad_enabled(differentiable),
+        contextlib.nullcontext() if is_usual else torch.device(device),
+        borrowed_generators(device),
+        compiler.Cache(compiled=experiment.compiled).opened() as cache,
+    ):
+        yield cache
+
+
+class Setting:
+    """`start` holds the particles of the replicas in `part`, and `dynamics` is what moves them."""
+
+    def __init__(self, experiment: "Experiment", seed: int, part: range | None) -> None:
+        self.experiment = e = experiment
+        self.seed, self.part = seed, range(e.replicas) if part is None and e.replicas else part
+        self.first_replica = self.part.start if self.part else 0
+        shape = (*([len(self.part)] if self.part else []), e.particles, e.dimension)
+        needed = preflight.WORKING_COPIES * math.prod(shape) * e.dtype.itemsize
+        require_memory("this run", needed, "use fewer particles or replicas, or float32", e.device)
+
+        # Points are drawn in float64, which the device of a float32 run may not have.
+        home = e.device if e.dtype == torch.float64 else "cpu"
+        like = torch.empty((), dtype=torch.float64, device=home).expand(shape)
+        mu = self.seeded("initial")(0, self._drawn, self.noise(like))
+        mu = self.seeded("lift")(0, e.dynamics.lift, mu, self.noise(mu.points))
+        probe = self.seeded("preflight")
+        soon = e.until / 64 if e.until else e.time(int(e.steps > 1))  # type: ignore[operator]
+        probe(0, preflight.check_dynamics, e.dynamics, mu, soon)
+        self.width = probe(0, e.dynamics.brownian_motions, 0.0, mu)
+        self.dynamics = probe(0, truncated, e.dynamics, mu)
+        space = mu.space if self.dynamics is e.dynamics else self.dynamics.space
+        self.initial = mu  # in the model's own space
+        self.start = Measure.unchecked(mu.points, mu.weights, space, mu.equal_weights)
+
+    def seeded(self, stream: str) -> Seeded:
+        """A caller for users' code, which may draw from torch's own generator."""
+        return Seeded(stream, self.seed, self.first_replica, self.experiment.device)
+
+    def noise(self, like: torch.Tensor, width: int | None = None, substeps: int = 1) -> Noise:
+        """The noise of particles like these."""
+        options = {"width": width, "substeps": substeps, "first_replica": self.first_replica}
+        return Noise(self.seed, like, self.experiment.dt or 1.0, **options)  # type: ignore[arg-type]
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why nothing can be compiled now."""
+        e = self.experiment
+        if not e.compiled:
+            return "compiled=False"
+        if torch.is_grad_enabled():
+            return "differentiable=True"
+        return None if e.device.type == "cpu" else f"it is on {e.device}"
+
+    def snapshot(self, state: State, t: float, seen: Measure | None = None) -> Snapshot:
+        """What metrics see of a state, of whose particles they may have `seen` the visible part."""
+        e, mu = self.experiment, seen or self.dynamics.observe(state.measure)
+        return Snapshot(mu, t, e.dynamics, without_screen(state).extras, e.initial)
+
+    def _drawn(self, noise: Noise) -> Measure:
+        e, law = self.experiment, self.experiment.initial
+        if isinstance(law, Atoms) and law.measure.batch and self.part:
+            law = Atoms(law.measure[self.part.start : self.part.stop])
+        given = law.measure if isinstance(law, Atoms) and law.measure.size == e.particles else None
+        points = law.draw(noise, e.particles, "initial") if given is None else given.points
+        points = points.to(noise.like.device, e.dtype).expand(*noise.batch, -1, -1).contiguous()
+        weights = None if given is None or given.equal_weights else given.weights
+        try:
+            mu = Measure(points, weights, e.dynamics.space)
+        except InputError as error:
+            raise InputError(f"initial: {error}") from None
+        # Rounding to float32 can land a point on the period.
+        mu = mu.like(points.new_empty(0, device=e.device))
+        return mu.moved(mu.points)
