@@ -16,6 +16,11 @@ def _fits(value: Any) -> bool:
 
 def finite(name: str, value: Any) -> float:
     """`value` as a finite float."""
+    if getattr(value, "requires_grad", False):
+        raise InputError(
+            f"{name} is a plain number, so its gradient would be lost; write the formula as your "
+            "own function or subclass, or pass the tensor's detach()"
+        )
     if getattr(value, "ndim", None) == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not _fits(value):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ _POINTS_PER_AXIS = 1.9  # With fewer, a uniform law's bias of 2 nats hides in th
 _OTHER_DISTANCES = "compare laws by MMD, KSD or the sliced Wasserstein distance"
 _SLANT = 0.1  # The mutual information of the coordinates, in nats, from which they are rotated.
 _MANY_NEIGHBOURS, _COMPARED = 32, 1000  # of the second estimate, and the points that it is made at
+_SHAPED, _STRETCHES = 512, 12  # the points that show a neighbourhood's shape, and the most looks
+_ROUND = 0.85  # The least variance of the directions to neighbours, as a share of the mean.
 RESOLUTION = 1e-12  # an atom counts as this wide, relative to its size: large, but finite
 
 
@@ -81,6 +84,9 @@ def mean_log_density(source: Measure, at: Measure) -> LogDensity:
         directions, spreads = axes
         x, scale = x @ directions / spreads, scale * spreads
         y = x if own else y @ directions / spreads
+    for directions, spreads in _local_axes(x[:: 1 + len(x) // _SHAPED]) if period is None else ():
+        x, scale = x @ directions / spreads, scale * spreads
+        y = x if own else y @ directions / spreads
     squares, found = nearest(y, x, k, period)
     ball = d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1)
     others = len(y) - own
@@ -109,6 +115,29 @@ def _principal_axes(x: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarra
     spreads = np.sqrt(variances.clip(1e-15))
     by_chance = d * d / 2 * (w @ w)
     return (directions, spreads) if -np.log(spreads).sum() > _SLANT + by_chance else None
+
+
+def _local_axes(x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Directions and spreads that, one after the other, make flat neighbourhoods round.
+
+    Narrow wells that lie far apart are flat in units of the whole cloud's spread.
+    """
+    n, d = x.shape
+    if d == 1 or n < 40 * d or not np.isfinite(x).all():
+        return
+    by_chance = (1 - math.sqrt(d / n)) ** 2
+    for _ in range(_STRETCHES):
+        x = np.ascontiguousarray(x)
+        offsets = (x[nearest(x, x, 2 * _NEIGHBOURS)[1]] - x[:, None]).reshape(-1, d)
+        lengths = np.linalg.norm(offsets, axis=1)
+        if lengths.min() < RESOLUTION:  # atoms have no shape
+            return
+        units = offsets / lengths[:, None]
+        variances, directions = np.linalg.eigh(d * units.T @ units / len(units))
+        if not RESOLUTION**2 < variances.min() < _ROUND * by_chance:
+            return
+        yield directions, (spreads := np.sqrt(variances))
+        x = x @ directions / spreads
 
 
 @functools.lru_cache(maxsize=256)

@@ -144,6 +144,8 @@ def read_dataset(path: PathLike, *, kind: str, version: int) -> tuple["xr.Datase
     """The arrays and header of a file of this `kind`, in a format no newer than `version`."""
     import xarray as xr
 
+    if Path(path).expanduser().is_dir():
+        raise InputError(f"{path} is a folder; name a file")
     if not Path(path).expanduser().is_file():
         raise InputError(f"there is no file {path}")
     try:

@@ -64,8 +64,10 @@ class Torus(Space):
 def _walls(name: str, value: Any) -> tuple[float, ...]:
     try:
         return tuple(float(wall) for wall in np.atleast_1d(value))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a number or one per coordinate, got {value!r}") from error
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{name} must be a number or one per coordinate, with no gradient, got {value!r}"
+        ) from error
 
 
 @attrs.frozen

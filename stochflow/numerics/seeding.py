@@ -66,22 +66,26 @@ class Seeded:
     """Calls functions with torch's generators set by a seed, the name of a stream and a step.
 
     Threads share those generators, so calls that draw take turns. A stream whose first call drew
-    nothing runs freely, and is seeded only while its run is the only one.
+    nothing runs freely, and is seeded only while its run is the only one. A `frozen` stream has
+    the same numbers at every step.
     """
 
-    def __init__(self, stream: str, seed: int, first_replica: int, device: torch.device) -> None:
+    def __init__(
+        self, stream: str, seed: int, first_replica: int, device: torch.device, frozen: bool = False
+    ) -> None:
         key = hashlib.sha256(repr((stream, seed, first_replica)).encode()).digest()
         self._origin, self._generators = int.from_bytes(key[:7]), _generators(device)
-        self._draws: bool | None = None
+        self._stride = 0 if frozen else _STRIDE
+        self.draws: bool | None = None
 
     def __call__(self, step: int, function: Callable[..., T], *arguments: Any) -> T:
         with _lock:
-            if self._draws is not False or len(_runs) == 1:
+            if self.draws is not False or len(_runs) == 1:
                 for generator in self._generators:
-                    generator.manual_seed(self._origin + step * _STRIDE)
-            if self._draws:
+                    generator.manual_seed(self._origin + step * self._stride)
+            if self.draws:
                 return function(*arguments)
-            if self._draws is None:
+            if self.draws is None:
                 return self._first_call(function, arguments)
         return function(*arguments)
 
@@ -89,5 +93,5 @@ class Seeded:
         before = [generator.get_state().numpy() for generator in self._generators]
         outcome = function(*arguments)
         after = [generator.get_state().numpy() for generator in self._generators]
-        self._draws = not all(map(np.array_equal, before, after))
+        self.draws = not all(map(np.array_equal, before, after))
         return outcome

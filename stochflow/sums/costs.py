@@ -1,7 +1,4 @@
-"""The cost of each way to sum a kernel over n sources at m points, in nanoseconds on two cores.
-
-`python -m tests.benchmarks.sums` prints these estimates beside the measured times.
-"""
+"""The cost of each way to sum a kernel over n sources at m points, in nanoseconds on two cores."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""How far the three hottest loops are from what this machine can do.
+"""How far the two hottest loops are from what this machine can do.
 
 Run `python -m tests.benchmarks.limits`. The limit of arithmetic is the best rate of XLA's matrix
 product. That of memory is the best of torch's and XLA's sums and copies of a large array. The
@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import torch
 
 import stochflow as sf
-from stochflow.laws.measure import compiled
 from stochflow.numerics.philox import draw
 
 jax.config.update("jax_enable_x64", True)
@@ -27,18 +26,10 @@ def rate(work, call):
     return work / min(timeit.repeat(call, number=1, repeat=7)) / 1e9
 
 
-def limits():
-    """Multiply-adds and bytes, in billions a second."""
-    x = torch.ones(10**8, dtype=torch.float64)
-    product, total, y, z = jax.jit(lambda a: a @ a), jax.jit(jnp.sum), x.clone(), jnp.ones(10**8)
-    streams = (
-        rate(x.nbytes, x.sum),
-        rate(x.nbytes, lambda: total(z).block_until_ready()),
-        rate(2 * x.nbytes, lambda: y.copy_(x)),
-    )
-    squares = (jnp.ones((n, n)) for n in (512, 1024, 2048))
-    products = (rate(len(a) ** 3, lambda: product(a).block_until_ready()) for a in squares)
-    return max(products), max(streams)
+def limit_of_arithmetic():
+    """Multiply-adds, in billions a second."""
+    product, squares = jax.jit(lambda a: a @ a), (jnp.ones((n, n)) for n in (512, 1024, 2048))
+    return max(rate(len(a) ** 3, lambda: product(a).block_until_ready()) for a in squares)
 
 
 def noise():
@@ -54,19 +45,12 @@ def pairs(n=10_000, d=100):
     return rate(2 * n * n * d, lambda: kernel.convolve_gradient(mu, x))
 
 
-def sweep():
-    mu = sf.Measure(torch.ones(10**7, 10, dtype=torch.float64))
-    well = sf.functionals.Potential(lambda x: ((x**2 - 1) ** 2).sum(-1))
-    return rate(mu.points.nbytes, lambda: compiled(well, well.value, mu))
-
-
 if __name__ == "__main__":
-    arithmetic, memory = limits()
+    arithmetic = limit_of_arithmetic()
     with torch.no_grad():
         for name, found, limit, unit in (
             ("Noise", noise(), 2 * arithmetic, "operations"),
             ("Pair sums", pairs(), arithmetic, "multiply-adds"),
-            ("A pass of the vector machine", sweep(), memory, "bytes"),
         ):
             print(
                 f"{name}: {found:.0f} of {limit:.0f} billion {unit} a second, {found / limit:.0%}"

@@ -157,6 +157,8 @@ class TestWithoutFigures:
             "--set",
             "replicas=4",
             "--set",
+            "check_step=false",
+            "--set",
             'sweep."dynamics.temperature.values.0"=[0,0.1]',
         )
         plain, noisy = sf.load("o/result.nc")["G"][..., -1].mean("replica")

@@ -33,6 +33,15 @@ def test_the_entropy_of_a_slanted_cloud():
     assert entropy(x) == pytest.approx(6 * NORMAL_ENTROPY, abs=0.2)
 
 
+@pytest.mark.parametrize(("d", "width"), [(2, 0.002), (3, 0.02), (3, 0.002)])
+def test_the_entropy_of_narrow_wells_that_lie_far_apart(d, width):
+    x = width * np.random.default_rng(0).standard_normal((2000, d))
+    x[:, 0] += np.random.default_rng(1).choice([-1, 1], 2000)
+    exact = d * (NORMAL_ENTROPY + math.log(width)) + math.log(2)
+    assert entropy(x).item() == pytest.approx(exact, abs=0.12)
+    assert kl(x[:1000], x[1000:]) < 0.15
+
+
 def test_a_bias_that_the_sample_shows_is_refused():
     cube = sf.laws.Uniform(0, np.ones(8))
     with pytest.raises(sf.InputError, match="the bias is"):

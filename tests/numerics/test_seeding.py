@@ -55,3 +55,11 @@ def test_runs_in_threads_do_not_disturb_each_other():
         together = sf.sweep(make, pool, seed=range(4))
     assert torch.equal(torch.get_rng_state(), before)
     assert torch.equal(together.final.points, sf.sweep(make, seed=range(4)).final.points)
+
+
+def test_the_step_of_a_model_that_draws_is_still_judged():
+    noisy = sf.dynamics.SDE(lambda t, x: DATA[torch.randint(1000, (10,))].mean() - 19 * x, 1.0)
+    with pytest.raises(sf.RunError, match="too large"):
+        experiment(noisy, dt=0.1, steps=60).run()
+    with pytest.raises(sf.InputError, match="draws its own random numbers"):
+        sf.Experiment(noisy, 0.0, particles=10, until=1.0).run()

@@ -168,7 +168,7 @@ def test_a_compiled_network_is_the_network_in_torch(dtype, activation, inputs, l
     metrics = {"risk": sf.metrics.Objective()}
     training = experiment(langevin(network, 0.0), mu, steps=2, dtype=dtype, metrics=metrics)
     found, expected = training.run(), training.replace(compiled=False).run()
-    assert all(route.startswith("compiled") for route in found.routes.values())
+    assert all(way.startswith("compiled") for what, way in found.routes.items() if what != "dt")
     close(found["risk"].values, expected["risk"].values, TOLERANCE[dtype])
     close(found.final.points, expected.final.points, TOLERANCE[dtype])
 

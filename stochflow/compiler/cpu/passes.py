@@ -203,14 +203,13 @@ class _Printer:
 
     def _arithmetic(self, node: Node, copy: int) -> Value:
         """A product is fused with the sum that uses it. Left to LLVM, that would depend on its
-        other uses, and so watching a value would change the last bits of a run.
+        other uses, and so watching a value would change the last bits of a run. A difference is
+        not fused, so that c x − c y is exactly zero where x = y, as a distance needs.
         """
         first, second = node.args
-        if node.op != "mul" and "mul" in (first.op, second.op):
+        if node.op == "add" and "mul" in (first.op, second.op):
             product, rest = (second, first) if second.op == "mul" else (first, second)
             a, b, c = (self.value(part, copy) for part in (*product.args, rest))
-            if node.op == "sub":
-                a, c = (-a, c) if product is second else (a, -c)
             return a.apply("fmuladd", b, c)
         return self.value(first, copy).rounded(node.op, self.value(second, copy))
 

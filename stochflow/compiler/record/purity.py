@@ -27,7 +27,8 @@ from stochflow.compiler.record.trusted import FORBIDDEN_ATTRIBUTES, is_library, 
 MAX_OBJECTS = 5000
 
 _DATA = {type(None), type(...), bool, int, float, complex, str, bytes, range, slice}
-_DATA |= {torch.dtype, torch.device, torch.Size, np.float64, np.float32, np.int64, np.bool_}
+_DATA |= {torch.dtype, torch.device, torch.Size, torch.memory_format, torch.layout}
+_DATA |= {np.float64, np.float32, np.int64, np.bool_}
 _PLAIN_BASES = (object, tuple, types.SimpleNamespace)
 _CALLABLES = (type, types.BuiltinFunctionType, types.MethodDescriptorType, np.ufunc, type(np.sum))
 _LIFE_CYCLE = """

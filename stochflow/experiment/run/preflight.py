@@ -95,6 +95,10 @@ def _explained(dtype: torch.dtype) -> Iterator[None]:
             raise InputError(
                 f"{error}; t is a Python float, so use math.sin(t) and the like"
             ) from error
+        if re.search(r"takes \d+ positional argument|missing \d+ required positional", str(error)):
+            raise InputError(
+                f"{error}; a coefficient takes (t, x) in an SDE, and (t, x, mu) in McKeanVlasov"
+            ) from error
         if "does not require grad" in str(error):
             raise InputError(
                 "a run records no gradients; put your own call of autograd inside `with "

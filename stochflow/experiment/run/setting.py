@@ -1,6 +1,7 @@
 """What all runs of one experiment share: the real one, and the pilots that measure its error."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from stochflow import compiler
+from stochflow.dynamics.calculus import few_particles
 from stochflow.dynamics.truncation import truncated
 from stochflow.errors import InputError
 from stochflow.experiment.run import preflight
@@ -43,7 +45,7 @@ class Setting:
     def __init__(self, experiment: "Experiment", seed: int, part: range | None) -> None:
         self.experiment = e = experiment
         self.seed, self.part = seed, range(e.replicas) if part is None and e.replicas else part
-        self.first_replica = self.part.start if self.part else 0
+        self.first_replica, self._is_frozen = self.part.start if self.part else 0, False
         shape = (*([len(self.part)] if self.part else []), e.particles, e.dimension)
         needed = preflight.WORKING_COPIES * math.prod(shape) * e.dtype.itemsize
         require_memory("this run", needed, "use fewer particles or replicas, or float32", e.device)
@@ -64,7 +66,27 @@ class Setting:
 
     def seeded(self, stream: str) -> Seeded:
         """A caller for users' code, which may draw from torch's own generator."""
-        return Seeded(stream, self.seed, self.first_replica, self.experiment.device)
+        return Seeded(
+            stream, self.seed, self.first_replica, self.experiment.device, self._is_frozen
+        )
+
+    def model_draws(self, horizon: float) -> bool:
+        """Whether a coefficient takes numbers from torch's generator, as for its own minibatch."""
+        probe, mu = self.seeded("draws"), few_particles(self.dynamics, self.start, 16)
+
+        def coefficients() -> None:
+            for t in (0.0, horizon / 2, horizon * (1 - 1e-9)):
+                self.dynamics.drift(t, mu)
+                self.dynamics.diffusion(t, mu)
+
+        probe(0, coefficients)
+        return bool(probe.draws)
+
+    def frozen(self) -> "Setting":
+        """The same, but such a coefficient takes the same numbers at every step."""
+        twin = copy.copy(self)
+        twin._is_frozen = True
+        return twin
 
     def noise(self, like: torch.Tensor, width: int | None = None, substeps: int = 1) -> Noise:
         """The noise of particles like these."""

@@ -17,7 +17,6 @@ from functools import partial
 import jax.numpy as jnp
 import numpy as np
 import torch
-from stochflow.metrics.fusing import as_recorded
 
 import stochflow as sf
 from stochflow import metrics as m
@@ -54,7 +53,6 @@ def cell(built_in, table, rivals, n, d, dtype, own=None, tolerance=None):
         return work
 
     def ours(metric, model=MODEL):
-        metric = as_recorded(metric)
         return checked(
             lambda: metric(sf.Snapshot(mu.with_points(points), 0.5, model, extras, initial))
         )

@@ -11,11 +11,12 @@ import torch
 
 import stochflow as sf
 from stochflow.cli.study import Study
+from stochflow.experiment.run.accuracy.planning import chosen
 from stochflow.experiment.run.loop import Run
+from stochflow.experiment.run.setting import Setting, running
 from stochflow.registry import installed
 
 DT = 0.001
-PROBED = 1024  # the steps between two checks of stability in a long run
 
 
 @functools.lru_cache(maxsize=1)
@@ -60,21 +61,17 @@ def offer(kind, name, target):
 
 
 def stepping(experiment):
-    """The `work` that takes steps as the run loop does, with its checks of stability."""
-    with torch.no_grad():
-        run = Run(experiment, 0, None)
-    (first, state), fused = run.position, run.stepper.fused
+    """The `work` that takes steps as the run loop does, with the screen of their error."""
+    with running(experiment, differentiable=False) as cache:
+        setting = Setting(experiment, 0, None)
+        run = Run(setting, chosen(setting), cache)
+    first, state = run.position
 
     @torch.no_grad()
     def work(count):
-        # The cost of a kernel's sum depends on the cloud's width, so that starts afresh.
         nonlocal first, state
-        state, last = state if fused else run.position[1], first + count
-        while first < last:
-            end = min(last, (first // PROBED + 1) * PROBED)
-            state, first = run.advance(state, first, end), end
-            if first % PROBED == 0:
-                run.guard.probe(state, first, experiment.time(first))
+        with cache.opened():
+            state, first = run.stepper.advance(state, first, first + count), first + count
 
-    work.least = 4 if fused else 1  # the loop asks the machine for 8 steps or more
+    work.least = 4  # the loop asks compiled code for 8 steps or more
     return work

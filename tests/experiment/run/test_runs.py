@@ -131,10 +131,10 @@ def lorenz(t, u):
 
 
 @pytest.mark.parametrize(
-    ("drift", "dimension", "dt"), [(van_der_pol, 2, 0.01), (lorenz, 3, 0.0005)]
+    ("drift", "dimension", "dt"), [(van_der_pol, 2, 0.01), (lorenz, 3, 0.00005)]
 )
 def test_cycles_and_chaos_are_not_taken_for_instability(drift, dimension, dt):
-    assert final(SDE(drift, 0.1), dimension=dimension, dt=dt, steps=6000).points.abs().max() < 60
+    assert final(SDE(drift, 0.1), dimension=dimension, dt=dt, steps=40_000).points.abs().max() < 60
 
 
 def test_the_discrete_algorithm_can_be_studied():

@@ -119,13 +119,17 @@ class Comparison:
         self.differences[name].append((fine.time, first - second))
 
     @np.errstate(all="ignore")
-    def coordinates(self, tails: float = 1.0, lone: float = _FLOOR) -> np.ndarray:
+    def coordinates(
+        self, tails: float = 1.0, lone: float = _FLOOR, final: float = 0.0
+    ) -> np.ndarray:
         """`[bias or error, row, mean or variance, coordinate]`, in spreads. The last row is the
         average of the late records.
 
-        A variance is its own spread. Heavy `tails` may raise that by up to this factor.
+        A variance is its own spread. Heavy `tails` may raise that by up to this factor. No
+        spread counts as less than this share of the `final` one.
         """
         spreads = self._means.spreads(self._eps, lone) + np.finfo(float).tiny ** 0.5
+        spreads = np.fmax(spreads, final * spreads[-1])
         heavy = np.sqrt(np.stack(self._squares.rows, 1)[3] / 2) / spreads**2
         of_squares = spreads**2 * np.nan_to_num(heavy).clip(1, tails)
         return np.stack([self._means.in_units(spreads), self._squares.in_units(of_squares)], 2)

@@ -103,7 +103,7 @@ class March:
         self.edges.append(end)
         self.counts.append(count)
         self.spreads.add(after.measure, end - t)
-        is_relaxed = tense <= ALLOWED * count and after.extras["tense"].max() <= count / 2
+        is_relaxed = tense <= ALLOWED * count and after.extras["tense"].max().item() <= count / 2
         is_relaxed = is_relaxed and self._swings(state.measure, t, (end - t) / count) < 0.5
         # Blocks grow while the step stays as it is, and few enough fail for a longer one to pass.
         is_steady, self._passed = (

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from stochflow.density.breaks import breaks
-from stochflow.errors import RunError
+from stochflow.errors import InputError, RunError
 from stochflow.experiment.run.accuracy.comparison import Comparison
 from stochflow.experiment.run.accuracy.halving import Halving, order, some_records
 from stochflow.experiment.run.accuracy.limited import LimitedHeun
@@ -66,6 +66,11 @@ def chosen(setting: Setting, *, in_full: bool = False) -> Method:
         )
         setting = setting if setting.part == first else Setting(e, setting.seed, first)
     with torch.no_grad():
+        if setting.model_draws(e.until):
+            raise InputError(
+                "until= cannot choose steps for a model that draws its own random numbers, since "
+                "their effect depends on the step; give dt and steps"
+            )
         return setting.seeded("plan")(0, _planned, setting, in_full)
 
 
@@ -118,7 +123,7 @@ def _planned(setting: Setting, in_full: bool) -> Method:
     }
     summary = (
         f"{halving.halves.steps:,} steps, planned on {count(mu):,} particles; halving them last "
-        f"changed no mean, variance or average by more than {bounds.max():.2g} of its spread"
+        f"changed no late mean, variance or average by over {bounds[-1].max():.2g} of its spread"
     )
     return Method(integrator, halving.halves, biases, summary)
 

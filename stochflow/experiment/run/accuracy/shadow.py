@@ -1,7 +1,8 @@
 """Judges a fixed dt: a pilot takes those steps, and a careful solver follows the same path.
 
 Half the step can be as wrong as the whole, so the careful solver adapts its steps. An integrator of
-the user's may do more than solve the equation, and is judged against its own halved steps.
+the user's may do more than solve the equation, and is judged against its own halved steps. So is a
+model that draws random numbers, whose jumps the careful solver would chase for ever.
 """
 
 import math
@@ -30,6 +31,7 @@ from stochflow.numerics.noise import Noise
 GROSS = 0.1
 """The bias, in spreads and less three standard errors, at which a run is refused."""
 
+_OF_FINAL = 0.5  # of the last spread: an early error that is small beside it is not gross
 _NEVER = 0.3  # spreads: the pilot grows until it can rule out a bias of this size
 _SIZES = (64, 256, 4096)  # a first pilot has between the first two, and may grow to the third
 _BUDGET = 256  # steps of the careful solver for each of the run's
@@ -86,6 +88,9 @@ class Shadow:
         self.visible = some_records(self.table, 24, last) if e.metrics else [last]
         self.steps = sorted({*self.visible, *(last * k // 12 for k in range(13))} - {0})
         self.summary = ""
+        self._draws = self.setting.model_draws(self.table.time(last))
+        if self._draws:
+            self.setting = self.setting.frozen()
 
     def fault(self, loudness: float) -> str | None:
         """What is grossly wrong, in words."""
@@ -110,7 +115,7 @@ class Shadow:
     def _judged(self, mu: Measure) -> tuple[str | None, float, float]:
         """The fault, a bound on the bias, and how loud the pilot's own screen is."""
         integrator, e = self.course.integrator, self.setting.experiment
-        if not integrator.explicit:
+        if self._draws or not integrator.explicit:
             pairs = Halving(self.setting, integrator, self.table, mu).pairs(self.steps)
             bias, error = self._table(pairs, mu) / (1 - 0.5 ** order(self.setting, integrator))
             return self._words(bias, error), np.max(abs(bias) + 2 * error), math.inf
@@ -157,7 +162,7 @@ class Shadow:
             comparison.add(coarse, fine, is_late=2 * step >= self.steps[-1])
         seen = [False, *(step in self.visible for step in self.steps)]
         self._times = [t for t, is_seen in zip(comparison.times, seen, strict=True) if is_seen]
-        return np.nan_to_num(comparison.coordinates(lone=1.0)[:, [*seen, True]])
+        return np.nan_to_num(comparison.coordinates(lone=1.0, final=_OF_FINAL)[:, [*seen, True]])
 
     def _words(self, bias: np.ndarray, error: np.ndarray) -> str | None:
         excess = abs(bias) - 3 * error
