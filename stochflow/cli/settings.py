@@ -1,5 +1,6 @@
 """Reads a TOML file or a shipped example, and applies `--set` to it."""
 
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +10,15 @@ from stochflow.errors import InputError, unknown
 from stochflow.registry import component
 
 MAX_BYTES = 200_000_000
+
+_SLIPS = {
+    "\u00a0": "it has a no-break space, so retype that",
+    "[\u2018\u2019\u201c\u201d]": "use straight quotes, not curly ones",
+    r"=\s*-?\d+,\d": "write a decimal point, as in 0.5",
+    r"[=\[,]\s*-?\.\d": "write a digit before the point, as in 0.5",
+    r'"[^"]*\\': "write a path with / or in single quotes",
+    r"=\s*(True|False)\b": "write true and false in lower case",
+}
 
 
 def locate(source: str) -> Path:
@@ -33,11 +43,18 @@ def read(source: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
             f"{source} is not UTF-8 text; save it as UTF-8, as TOML requires"
         ) from error
     except tomllib.TOMLDecodeError as error:
-        hint = "; it has a no-break space, so retype that" * (b"\xc2\xa0" in path.read_bytes())
+        hint = _slip(path.read_text(encoding="utf-8-sig"), str(error))
         raise InputError(f"{source} is not valid TOML: {error}{hint}") from error
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror}") from error
     return override(settings, overrides)
+
+
+def _slip(text: str, message: str) -> str:
+    """Advice for a common slip in the line that the parser's `message` names."""
+    place = re.search(r"at line (\d+)", message)
+    line = text.split("\n")[int(place[1]) - 1 if place else -1]
+    return next((f"; {advice}" for slip, advice in _SLIPS.items() if re.search(slip, line)), "")
 
 
 def override(settings: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:

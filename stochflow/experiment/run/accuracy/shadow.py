@@ -131,7 +131,9 @@ class Shadow:
             bias, error = self._table(self._pairs(coarse, march, look), mu)
             is_steady = abs(bias - before) < 0.3 * abs(bias) + 3 * error
             is_last = look == _LOOKS - 1
-            fault = self._words(bias * ((bias * before > 0) & (is_steady | is_last)), error)
+            fault = self._words(
+                bias * ((np.sign(bias) * before > 0) & (is_steady | is_last)), error
+            )
             if fault or not self._words(bias, error):
                 break
             before = bias * (abs(bias) - 3 * error > GROSS)
