@@ -77,7 +77,7 @@ class Comparison:
             torch.finfo(fine.measure.points.dtype).eps,
         )
         weights = np.stack([_flat(mu.weights, mu) * mu.size for mu in clouds])
-        values = [_coordinates(mu) for mu in clouds]
+        values = [coordinate_values(mu) for mu in clouds]
         squares = [(x - (x * w).mean(0)) ** 2 for x, w in zip(values, weights, strict=True)]
         self.times.append(fine.time)
         self._means.add(values[0], values[1], weights, is_late)
@@ -119,6 +119,11 @@ class Comparison:
         self.differences[name].append((fine.time, first - second))
 
     @np.errstate(all="ignore")
+    def spreads(self, lone: float = _FLOOR) -> np.ndarray:
+        """`[record, coordinate]`."""
+        return self._means.spreads(self._eps, lone) + np.finfo(float).tiny ** 0.5
+
+    @np.errstate(all="ignore")
     def coordinates(
         self, tails: float = 1.0, lone: float = _FLOOR, final: float = 0.0
     ) -> np.ndarray:
@@ -128,7 +133,7 @@ class Comparison:
         A variance is its own spread. Heavy `tails` may raise that by up to this factor. No
         spread counts as less than this share of the `final` one.
         """
-        spreads = self._means.spreads(self._eps, lone) + np.finfo(float).tiny ** 0.5
+        spreads = self.spreads(lone)
         spreads = np.fmax(spreads, final * spreads[-1])
         heavy = np.sqrt(np.stack(self._squares.rows, 1)[3] / 2) / spreads**2
         of_squares = spreads**2 * np.nan_to_num(heavy).clip(1, tails)
@@ -173,7 +178,7 @@ def _flat(values: Tensor, mu: Measure) -> np.ndarray:
     return values.numpy(force=True).reshape(mu.weights.numel(), -1).astype(float)
 
 
-def _coordinates(mu: Measure) -> np.ndarray:
+def coordinate_values(mu: Measure) -> np.ndarray:
     x = _flat(mu.points, mu)
     if mu.space.period is None:
         return x

@@ -16,10 +16,11 @@ from torch import Tensor
 
 from stochflow import compiler
 from stochflow.dynamics import Dynamics
-from stochflow.experiment.run.accuracy.comparison import Comparison
+from stochflow.experiment.run.accuracy.comparison import Comparison, coordinate_values
 from stochflow.experiment.run.accuracy.halving import Halving, order, some_records
 from stochflow.experiment.run.accuracy.limited import LimitedHeun
 from stochflow.experiment.run.accuracy.marching import March, TooStiff
+from stochflow.experiment.run.accuracy.masses import lost_mass
 from stochflow.experiment.run.accuracy.pilots import count, pilot
 from stochflow.experiment.run.course import Course
 from stochflow.experiment.run.timetable import EqualSteps
@@ -137,6 +138,9 @@ class Shadow:
             if fault or not self._words(bias, error):
                 break
             before = bias * (abs(bias) - 3 * error > GROSS)
+        if self._lost and not fault:
+            k, amounts = self._lost
+            fault = f"in the second half of the run coordinate {k % e.dimension} {amounts}"
         assert coarse.screen
         return fault, np.max(abs(bias) + 2 * error), coarse.screen.loudness(mu.points)
 
@@ -160,8 +164,12 @@ class Shadow:
         """`[bias or error, row, mean or variance, coordinate]`, for the rows that users see."""
         comparison, first = Comparison(), self.setting.snapshot(State(mu), 0.0)
         comparison.add(first, first, is_late=False)
-        for step, (coarse, fine) in zip(self.steps, pairs, strict=True):
-            comparison.add(coarse, fine, is_late=2 * step >= self.steps[-1])
+        late = []
+        for step, pair in zip(self.steps, pairs, strict=True):
+            comparison.add(*pair, is_late=(is_late := 2 * step >= self.steps[-1]))
+            late += [[coordinate_values(snapshot.measure) for snapshot in pair]] * is_late
+        coarse, fine = np.swapaxes(late, 0, 1)
+        self._lost = lost_mass(coarse, fine, comparison.spreads(lone=1.0).max(0))
         seen = [False, *(step in self.visible for step in self.steps)]
         self._times = [t for t, is_seen in zip(comparison.times, seen, strict=True) if is_seen]
         return np.nan_to_num(comparison.coordinates(lone=1.0, final=_OF_FINAL)[:, [*seen, True]])

@@ -116,3 +116,12 @@ def test_a_density_and_a_checkpoint_notice_a_short_pulse(tmp_path):
     build(pulsed(100.0), **options).run(checkpoint=tmp_path / "run.nc")
     with pytest.raises(sf.InputError, match="different experiment"):
         build(pulsed(200.0), **options).run(checkpoint=tmp_path / "run.nc")
+
+
+def test_steps_that_leap_a_narrow_well_are_refused():
+    def potential(x):
+        return (x * x / 2 - 2 * torch.exp(-(((x - 1) / 0.03) ** 2) / 2)).sum(-1)
+
+    dynamics = sf.dynamics.MeanFieldLangevin(sf.functionals.Potential(potential), temperature=1.0)
+    with pytest.raises(sf.RunError, match="of its mass"):
+        sf.Experiment(dynamics, sf.laws.Normal(), particles=2000, dt=0.01, steps=1000, seed=0).run()
