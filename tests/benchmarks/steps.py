@@ -29,7 +29,7 @@ def errors(result, exact, particles):
     # A run that has thrown its particles must not widen its own error bar.
     kurtosis = np.minimum(result["fourth"] / np.maximum(result["variance"], 1e-300) ** 2, 60)
     noise = [np.sqrt(variance / squared), np.sqrt(abs(kurtosis - 1)) * variance / squared]
-    return abs(np.array(gaps)), np.array(noise) / particles**0.5
+    return abs(np.array(gaps)), np.nan_to_num(noise) / particles**0.5
 
 
 def until(numbers):
