@@ -118,7 +118,8 @@ class Shadow:
         integrator, e = self.course.integrator, self.setting.experiment
         if self._draws or not integrator.explicit:
             pairs = Halving(self.setting, integrator, self.table, mu).pairs(self.steps)
-            bias, error = self._table(pairs, mu) / (1 - 0.5 ** order(self.setting, integrator))
+            comparison, _ = self._compared(pairs, mu)
+            bias, error = self._table(comparison) / (1 - 0.5 ** order(self.setting, integrator))
             return self._words(bias, error), np.max(abs(bias) + 2 * error), math.inf
         coarse = Course(
             self.setting, integrator, self.table, mu, substeps=e.substeps, screened=True
@@ -129,7 +130,8 @@ class Shadow:
         )
         march, before = March(self.setting, method, mu, e.substeps), np.zeros(())
         for look in range(_LOOKS):
-            bias, error = self._table(self._pairs(coarse, march, look), mu)
+            comparison, late = self._compared(self._pairs(coarse, march, look), mu)
+            bias, error = self._table(comparison)
             is_steady = abs(bias - before) < 0.3 * abs(bias) + 3 * error
             is_last = look == _LOOKS - 1
             fault = self._words(
@@ -138,9 +140,7 @@ class Shadow:
             if fault or not self._words(bias, error):
                 break
             before = bias * (abs(bias) - 3 * error > GROSS)
-        if self._lost and not fault:
-            k, amounts = self._lost
-            fault = f"in the second half of the run coordinate {k % e.dimension} {amounts}"
+        fault = fault or self._lost_mass(comparison, late)
         assert coarse.screen
         return fault, np.max(abs(bias) + 2 * error), coarse.screen.loudness(mu.points)
 
@@ -160,30 +160,39 @@ class Shadow:
             screen.note(step, state)
             yield self.setting.snapshot(state, t), self.setting.snapshot(fine, t)
 
-    def _table(self, pairs: Iterator[tuple[Snapshot, Snapshot]], mu: Measure) -> np.ndarray:
-        """`[bias or error, row, mean or variance, coordinate]`, for the rows that users see."""
-        comparison, first = Comparison(), self.setting.snapshot(State(mu), 0.0)
+    def _compared(
+        self, pairs: Iterator[tuple[Snapshot, Snapshot]], mu: Measure
+    ) -> tuple[Comparison, list[list[np.ndarray]]]:
+        """The comparison, and the coordinates of both clouds in the second half of the run."""
+        comparison, first, late = Comparison(), self.setting.snapshot(State(mu), 0.0), []
         comparison.add(first, first, is_late=False)
-        late = []
         for step, pair in zip(self.steps, pairs, strict=True):
-            comparison.add(*pair, is_late=(is_late := 2 * step >= self.steps[-1]))
-            late += [[coordinate_values(snapshot.measure) for snapshot in pair]] * is_late
+            is_late = 2 * step >= self.steps[-1]
+            comparison.add(*pair, is_late=is_late)
+            if is_late:
+                late.append([coordinate_values(snapshot.measure) for snapshot in pair])
+        return comparison, late
+
+    def _table(self, comparison: Comparison) -> np.ndarray:
+        """`[bias or error, row, mean or variance, coordinate]`, for the rows that users see."""
+        seen = [False, *(step in self.visible for step in self.steps), True]
+        return np.nan_to_num(comparison.coordinates(lone=1.0, final=_OF_FINAL)[:, seen])
+
+    def _lost_mass(self, comparison: Comparison, late: list[list[np.ndarray]]) -> str | None:
         coarse, fine = np.swapaxes(late, 0, 1)
-        self._lost = lost_mass(coarse, fine, comparison.spreads(lone=1.0).max(0))
-        seen = [False, *(step in self.visible for step in self.steps)]
-        self._times = [t for t, is_seen in zip(comparison.times, seen, strict=True) if is_seen]
-        return np.nan_to_num(comparison.coordinates(lone=1.0, final=_OF_FINAL)[:, [*seen, True]])
+        if (lost := lost_mass(coarse, fine, comparison.spreads(lone=1.0).max(0))) is None:
+            return None
+        k, amounts = lost
+        coordinate = k % self.setting.experiment.dimension
+        return f"in the second half of the run coordinate {coordinate} {amounts}"
 
     def _words(self, bias: np.ndarray, error: np.ndarray) -> str | None:
         excess = abs(bias) - 3 * error
         if not excess.max() > GROSS:
             return None
         row, kind, k = np.unravel_index(excess.argmax(), excess.shape)
-        when = (
-            f"at t = {self._times[row]:.4g}"
-            if row < len(self._times)
-            else "in the second half of the run"
-        )
+        times = [self.table.time(step) for step in self.steps if step in self.visible]
+        when = f"at t = {times[row]:.4g}" if row < len(times) else "in the second half of the run"
         size = abs(bias[row, kind, k])
         amount = f"{size:.0%} of" if size < 3 else f"{size:.3g} times"
         coordinate = k % self.setting.experiment.dimension
