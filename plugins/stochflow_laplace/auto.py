@@ -7,8 +7,7 @@ import attrs
 import numpy as np
 
 from stochflow.errors import InputError
-from stochflow.transforms import Estimate, Inverter
-from stochflow.transforms.base import Transform
+from stochflow.transforms import Estimate, Inverter, Transform
 from stochflow.validation import positive, whole
 from stochflow_laplace.arrays import some
 from stochflow_laplace.probe import Probe

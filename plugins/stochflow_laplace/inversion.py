@@ -10,8 +10,14 @@ from numpy.typing import ArrayLike
 
 from stochflow.errors import InputError
 from stochflow.registry import Registry, installed, instance
-from stochflow.transforms import Estimate, Inverter
-from stochflow.transforms.evaluation import Vectorised, real_array, require_times, warn_if_missed
+from stochflow.transforms import (
+    Estimate,
+    Inverter,
+    Vectorised,
+    real_array,
+    require_times,
+    warn_if_missed,
+)
 from stochflow.validation import finite, positive
 
 

@@ -6,8 +6,7 @@ import attrs
 import numpy as np
 
 from stochflow.errors import InputError
-from stochflow.transforms import Estimate, Inverter
-from stochflow.transforms.base import Transform
+from stochflow.transforms import Estimate, Inverter, Transform
 from stochflow.validation import whole
 from stochflow_laplace.auto import Auto
 from stochflow_laplace.sampling import Samples

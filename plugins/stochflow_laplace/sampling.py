@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from stochflow.errors import InputError
-from stochflow.transforms import Estimate
-from stochflow.transforms.base import Transform
+from stochflow.transforms import Estimate, Transform
 
 EPS = float(np.finfo(float).eps)
 

@@ -6,8 +6,7 @@ import math
 import attrs
 import numpy as np
 
-from stochflow.transforms import Estimate, Inverter
-from stochflow.transforms.base import Transform
+from stochflow.transforms import Estimate, Inverter, Transform
 from stochflow_laplace.auto import AbscissaError, Auto
 from stochflow_laplace.rule import blocks, judged, scaled
 from stochflow_laplace.sampling import Samples

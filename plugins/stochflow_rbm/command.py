@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from stochflow.cli.options import Out, Overrides, Source
-from stochflow.cli.settings import read, spelling
 from stochflow.errors import InputError
+from stochflow.settings import read, spelling
 
 
 def rbm(

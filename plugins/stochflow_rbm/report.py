@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from stochflow.cli.building import build
-from stochflow.cli.output import note, output_folder
-from stochflow.cli.settings import known_keys
 from stochflow.errors import InputError
 from stochflow.io.files import atomic
+from stochflow.io.output import note, output_folder
 from stochflow.io.tables import table
+from stochflow.settings import known_keys
 from stochflow.transforms import Estimate
 from stochflow_rbm import checks
 from stochflow_rbm.adjoint.sensitivity import require_differentiable

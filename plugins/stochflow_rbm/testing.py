@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import erf, erfc
 
 from stochflow.errors import StochflowError
-from stochflow.testing.probing import require
+from stochflow.testing import require
 from stochflow.transforms import Estimate
 from stochflow_rbm.laws.base import StationaryLaw
 from stochflow_rbm.model import RBM

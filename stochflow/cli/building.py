@@ -7,9 +7,9 @@ from typing import Any
 
 import attrs
 
-from stochflow.cli.settings import known_keys, pop_key, spelling
 from stochflow.errors import InputError, StochflowError
 from stochflow.registry import component, components, installed
+from stochflow.settings import known_keys, pop_key, spelling
 
 
 def construct(cls: type, table: Any, where: str) -> Any:

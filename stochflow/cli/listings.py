@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from stochflow.cli.output import note
 from stochflow.errors import StochflowError
+from stochflow.io.output import note
 from stochflow.io.tables import table
 from stochflow.registry import component, components, installed
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stochflow.cli.options import Out, Overrides, Source
-from stochflow.cli.output import note, output_folder
 from stochflow.errors import InputError, RunError, StochflowError, WriteError
 from stochflow.io.files import unused
+from stochflow.io.output import note, output_folder
 
 if TYPE_CHECKING:
     from stochflow.experiment.results.result import Result

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from stochflow.cli.building import construct
-from stochflow.cli.settings import assign, override, pop_key, read, spelling
 from stochflow.errors import InputError
 from stochflow.experiment.definition import Experiment
 from stochflow.experiment.results.labels import grid
+from stochflow.settings import assign, override, pop_key, read, spelling
 
 
 class Study:

@@ -28,3 +28,9 @@ def check(component: Any, **options: Any) -> None:
             return pkgutil.resolve_name(kind.check)(component, **options)
     checked = ", ".join(kind.name for kind in registry.kinds.values() if kind.check)
     raise InputError(f"{component!r:.80} is of no kind that has a check; those are: {checked}")
+
+
+def require(condition: Any, message: str) -> None:
+    """An assertion that `python -O` keeps."""
+    if not condition:
+        raise AssertionError(message)

@@ -8,7 +8,8 @@ from stochflow.kernels import FeatureKernel, Kernel
 from stochflow.laws import Euclidean, Measure, Space
 from stochflow.numerics.noise import Noise
 from stochflow.sums.tiles import whole_sum
-from stochflow.testing.probing import blamed, dimensions, replicas_apart, require, same, sample
+from stochflow.testing import require
+from stochflow.testing.probing import blamed, dimensions, replicas_apart, same, sample
 
 _MASS, _STEP = 1e-4, 1e-4  # of the atom that is added at a new point, and of its move
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from stochflow.errors import StochflowError
 from stochflow.laws import Measure, Space
 from stochflow.numerics.noise import Noise
+from stochflow.testing import require
 
 
 def sample(
@@ -40,12 +41,6 @@ def dimensions(component: Any, given: int | None, attempt: Callable[[int], Any])
             f"{errors[0]}"
         ) from errors[0]
     return working
-
-
-def require(condition: Any, message: str) -> None:
-    """An assertion that `python -O` keeps."""
-    if not condition:
-        raise AssertionError(message)
 
 
 def same(actual: Any, expected: Tensor, message: str, rtol: float = 1e-6) -> None:

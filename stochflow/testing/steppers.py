@@ -13,7 +13,8 @@ from stochflow.integrators import Integrator
 from stochflow.laws import Measure
 from stochflow.numerics import autodiff
 from stochflow.numerics.noise import Noise
-from stochflow.testing.probing import blamed, dimensions, replicas_apart, require, same, sample
+from stochflow.testing import require
+from stochflow.testing.probing import blamed, dimensions, replicas_apart, same, sample
 
 
 def particles(dynamics: Dynamics, dimension: int, size: int = 7) -> Measure:

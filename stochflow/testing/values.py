@@ -11,7 +11,8 @@ from stochflow.laws import Euclidean, Law, Measure, Normal, Space
 from stochflow.metrics import Metric, Snapshot
 from stochflow.numerics import autodiff
 from stochflow.schedules import Schedule
-from stochflow.testing.probing import blamed, dimensions, replicas_apart, require, same, sample
+from stochflow.testing import require
+from stochflow.testing.probing import blamed, dimensions, replicas_apart, same, sample
 from stochflow.validation import finite
 
 

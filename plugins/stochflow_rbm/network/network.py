@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from stochflow.cli.settings import locate, read
+from stochflow.settings import locate, read
 from stochflow.transforms import Estimate
 from stochflow_rbm.network.answers.solution import NetworkSolution
 from stochflow_rbm.network.model.description import Description

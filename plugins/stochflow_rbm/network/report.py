@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from stochflow.cli.output import note, output_folder
-from stochflow.cli.settings import locate
 from stochflow.errors import AccuracyWarning
 from stochflow.io.files import atomic
+from stochflow.io.output import note, output_folder
+from stochflow.settings import locate
 from stochflow.transforms import Estimate
 from stochflow_rbm.network.answers import records, text
 from stochflow_rbm.network.answers.inquiry import MissesTolerance

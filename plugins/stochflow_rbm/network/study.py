@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from stochflow.cli.settings import assign, spelling
 from stochflow.errors import InputError
+from stochflow.settings import assign, spelling
 from stochflow_rbm.checks import levels, real_array
 from stochflow_rbm.network.model import checks, keys
 from stochflow_rbm.network.model.file import OPTIONS, network_of, top_level

@@ -8,8 +8,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stochflow.transforms import Estimate
-from stochflow.transforms.evaluation import real_array
+from stochflow.transforms import Estimate, real_array
 from stochflow_rbm import checks
 from stochflow_rbm.network.answers.inquiry import Inquiry
 from stochflow_rbm.network.model.spans import Span

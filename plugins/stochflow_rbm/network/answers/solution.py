@@ -7,8 +7,7 @@ import attrs
 import numpy as np
 
 from stochflow.errors import InputError
-from stochflow.transforms import Estimate
-from stochflow.transforms.evaluation import real_array
+from stochflow.transforms import Estimate, real_array
 from stochflow.validation import positive, whole
 from stochflow_rbm.network.answers.inquiry import Inquiry, method_of
 from stochflow_rbm.network.answers.latency import Latency

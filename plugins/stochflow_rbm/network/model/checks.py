@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from stochflow.cli.settings import spelling
 from stochflow.errors import InputError, unknown
+from stochflow.settings import spelling
 from stochflow.validation import finite, positive, whole
 
 MAX_STATIONS = 1_000

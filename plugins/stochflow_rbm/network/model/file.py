@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import attrs
 
-from stochflow.cli.settings import spelling
 from stochflow.errors import InputError
+from stochflow.settings import spelling
 from stochflow_rbm.network.model import checks, keys
 from stochflow_rbm.network.model.description import Description
 from stochflow_rbm.network.model.stations import Breakdowns, Station

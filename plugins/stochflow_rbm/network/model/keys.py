@@ -6,8 +6,8 @@ from typing import Any
 
 import attrs
 
-from stochflow.cli.settings import known_keys, spelling
 from stochflow.errors import InputError
+from stochflow.settings import known_keys, spelling
 from stochflow_rbm.network.model import checks
 
 _PERCENTILES = (

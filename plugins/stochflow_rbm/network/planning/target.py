@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from stochflow.cli.settings import spelling
 from stochflow.errors import InputError
+from stochflow.settings import spelling
 from stochflow.transforms import Estimate
 from stochflow.validation import positive
 from stochflow_rbm.network.answers.text import level_name

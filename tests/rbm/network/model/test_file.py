@@ -4,8 +4,8 @@ import tomllib
 
 import pytest
 
-from stochflow.cli.settings import override
 from stochflow.errors import InputError
+from stochflow.settings import override
 from stochflow_rbm.network import Call, Cycle, Lognormal, Network, Parallel, Route, Station, Users
 from tests.rbm.network.support import from_tables
 

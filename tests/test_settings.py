@@ -1,7 +1,7 @@
 import pytest
 
 import stochflow as sf
-from stochflow.cli.settings import read
+from stochflow.settings import read
 
 
 @pytest.mark.parametrize("ending", ["", "\r\nsteps = 1\r\n"])
