@@ -10,6 +10,11 @@ from stochflow.experiment.definition import Experiment
 from stochflow.experiment.results.labels import grid
 from stochflow.settings import assign, override, pop_key, read, spelling
 
+_DISPLACED = {
+    "until": ("steps", "dt", "record_every", "brownian_dt"),
+    "steps": ("until", "rtol", "times"),
+}
+
 
 class Study:
     """`axes` maps each swept key to its labels and values. It is empty for a single run."""
@@ -33,10 +38,17 @@ class Study:
                 if not f"{spelling(k)}.".startswith(f"{spelling(key)}.")
             }
             self.overrides.append(change)
+            self._change_span(spelling(key))
         if {spelling(key) for key in self.settings} & {"stations", "mu"}:
             raise InputError(f"{source} describes an RBM or a network; use: stochflow rbm {source}")
         self.axes = {key: _labelled(key, values) for key, values in self.swept.items()}
         self._check_replaced()
+
+    def _change_span(self, key: str) -> None:
+        """As in `Experiment.replace`, one way of giving the time span displaces the other."""
+        if key in _DISPLACED and _DISPLACED[key][0] in map(spelling, self.settings):
+            for name in _DISPLACED[key]:
+                pop_key(self.settings, name)
 
     def _check_replaced(self) -> None:
         """A component that the sweep replaces is never run, but a slip in it is still a slip."""

@@ -12,6 +12,7 @@ from stochflow.validation import positive, whole
 
 DEFAULT_RTOL = 0.01
 _RTOL_RANGE = (1e-6, 0.5)
+_FLOAT32 = 2.0**-23  # the rounding of the last time from torch.linspace
 
 
 class Span(NamedTuple):
@@ -54,10 +55,10 @@ def time_span(
         )
     if moments is None:
         moments = [until * k / ROOTS for k in range(ROOTS + 1)]
-    elif abs(moments[-1] - until) <= 1e-12 * until:
+    elif -1e-12 <= moments[-1] / until - 1 <= _FLOAT32:
         moments[-1] = until
-    if moments[-1] > until:
-        raise InputError(f"times go on to {moments[-1]:g}, past until = {until:g}")
+    if max(moments) > until:
+        raise InputError(f"times go on to {max(moments)}, past until = {until}")
     if max(2 * len(moments), until / (dt or until)) > MAX_STEPS:
         raise InputError(
             f"until allows at most {MAX_STEPS:,} steps; raise dt, give fewer times, or give dt "

@@ -225,3 +225,8 @@ def test_a_code_page_that_lacks_a_character_stops_nothing(tmp_path, monkeypatch)
         main(["run", "ornstein-uhlenbeck", f"--out={tmp_path}", *(f"--set={c}" for c in changes)])
     stream.seek(0)
     assert r"\xb1 one standard error" in stream.read()
+
+
+def test_setting_until_replaces_the_fixed_steps_of_a_file(command, no_figures):
+    assert command("run", "a.toml", "--set", "until=0.5", "--out", "out")[0] == 0
+    assert sf.load("out/result.nc")["G"].time.values.tolist() == [k / 128 for k in range(65)]

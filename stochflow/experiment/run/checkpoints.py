@@ -69,7 +69,8 @@ class Checkpoint(Terminable):
         if edges[-1] != e.until or not np.isin(e.edges, edges).all():
             self._refuse("until or times has changed")
         integrator = e.integrator or LimitedHeun(e.until, torch.tensor(spread, device=e.device))
-        return Method(integrator, Plan(edges.tolist(), counts.tolist(), e.edges), None, plan)
+        table = Plan(edges.tolist(), counts.tolist(), e.edges)
+        return Method(integrator, table, None, plan, self.header["resume"].get("in_full", False))
 
     def start_again(self) -> None:
         """Forget the file's run, which the next write replaces."""
@@ -196,6 +197,7 @@ class Checkpoint(Terminable):
                 "extras": list(state.extras),
                 "shapes": {name: list(x.shape) for name, x in tensors.items()},
                 "plan": run.method.summary,
+                "in_full": run.method.in_full,
                 "equal_weights": mu.equal_weights,
                 "revision": _REVISION,
             } | ({"draws": list(draws)} if draws else {})

@@ -63,7 +63,7 @@ class Run:
             screened=screened,
         )
         self.stepper, self.position = self.course.stepper, (0, self.course.start)
-        self.guard = Guard(self.course)
+        self.guard = Guard(self.course, in_full=method.in_full)
         refreshes = type(integrator).refresh is not Integrator.refresh
         self._watch = compiler.Proof(e.dynamics, integrator, contents=True) if refreshes else None
 

@@ -16,6 +16,7 @@ from stochflow.laws import Measure
 _FIRST_VERDICT, _GROWTH = 4096, 8  # steps, for a long run that should not wait for its end
 _LOOKS = 16  # at a run that has no screen
 _STRIKES = 3
+_UNLUCKY = 1e-3  # of the particles: near a singular force, some fail many steps in a row by chance
 
 
 class Strained(RunError):
@@ -23,9 +24,10 @@ class Strained(RunError):
 
 
 class Guard:
-    """`due` is the next step to look at."""
+    """`due` is the next step to look at. A plan that was made `in_full` has missed no particle."""
 
-    def __init__(self, course: Course) -> None:
+    def __init__(self, course: Course, *, in_full: bool) -> None:
+        self._may_strain = _UNLUCKY * in_full
         self.course, self.experiment = course, course.setting.experiment
         self._seeded, self._strikes = course.setting.seeded("probe"), 0
         self._verdict = _FIRST_VERDICT
@@ -49,8 +51,12 @@ class Guard:
     def _check(self, step: int, state: State, is_last: bool) -> None:
         course, e = self.course, self.experiment
         t, dt = course.timetable.time(step), course.timetable.width(step - 1)
-        if isinstance(course.integrator, LimitedHeun) and state.extras["strain"].max() > STRAINED:
-            raise Strained(f"by t = {t:.4g}, some particles need far shorter steps than the others")
+        is_limited = isinstance(course.integrator, LimitedHeun)
+        if is_limited and (state.extras["strain"] > STRAINED).float().mean() > self._may_strain:
+            raise Strained(
+                f"by t = {t:.4g}, some particles need far shorter steps than {dt:.2g}; give a "
+                "shorter dt beside until, or soften the force"
+            )
         symptom = course.integrator.symptom(state) if e.check_step else None
         fault = symptom and self._too_large(symptom)
         fault = fault or _rounded_away(

@@ -100,6 +100,8 @@ class March:
         failed, tense = (after.extras[name].mean().item() for name in ("failed", "tense"))
         if failed > ALLOWED * min(count, _BLOCKS[0]) or after.extras["strain"].max() > STRAINED / 2:
             return None, False
+        if self.spreads.wakes(state.measure, after.measure):  # that coordinate went untested
+            return self._attempt(state, t, end, count)
         self.edges.append(end)
         self.counts.append(count)
         self.spreads.add(after.measure, end - t)
@@ -149,6 +151,17 @@ class Spreads:
             typical = moves.flatten(0, -2).median(0).values.double().sqrt()
             self.now = torch.where(self.now > 0, self.now, typical)
         self._weighted = torch.zeros_like(self.now)
+
+    def wakes(self, before: Measure, after: Measure) -> bool:
+        """Whether a coordinate with no spread has begun to move. It is then given one."""
+        if self.now.all():
+            return False
+        moves = (after.points - before.points).flatten(0, -2).double()
+        woken = (self.now == 0) * torch.maximum(
+            moves.std(0, correction=0), moves.mean(0).abs() / 100
+        )
+        self.now = self.now + woken
+        return bool(woken.any())
 
     def add(self, mu: Measure, span: float) -> None:
         """Count a cloud that has stood for this span of time."""

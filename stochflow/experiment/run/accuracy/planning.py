@@ -41,12 +41,15 @@ _MOST_NUMBERS = 64  # in a metric whose error is controlled. A longer one is a s
 
 
 class Method(NamedTuple):
-    """An integrator and its steps. A plan also has each metric's bias at some times."""
+    """An integrator and its steps. A plan also has each metric's bias at some times, and says
+    whether it was made `in_full`, with all the particles.
+    """
 
     integrator: Integrator
     timetable: EqualSteps | Plan
     biases: dict[str, list[tuple[float, np.ndarray]]] | None = None
     summary: str | None = None
+    in_full: bool = False
 
 
 def chosen(setting: Setting, *, in_full: bool = False) -> Method:
@@ -105,7 +108,7 @@ def _planned(setting: Setting, in_full: bool) -> Method:
     while True:
         comparison = _compared(halving, metrics)
         if comparison is None and (broken := broken + 1) > _BREAKDOWNS[e.integrator is None]:
-            return Method(integrator, halving.halves)  # the run itself will name the cause
+            return Method(integrator, halving.halves, in_full=in_full)  # the run names the cause
         if comparison is None or _proven_bias(comparison) > e.rtol:
             _refine(halving, comparison, e.rtol)
             continue
@@ -122,10 +125,11 @@ def _planned(setting: Setting, in_full: bool) -> Method:
         if rows
     }
     summary = (
-        f"{halving.halves.steps:,} steps, planned on {count(mu):,} particles; halving them last "
-        f"changed no late mean, variance or average by over {bounds[-1].max():.2g} of its spread"
+        f"{halving.halves.steps:,} steps; on a pilot of {count(mu):,} particles, steps twice as "
+        f"long move the means and variances of the second half by under {bounds[-1].max():.2g} "
+        "of their spread"
     )
-    return Method(integrator, halving.halves, biases, summary)
+    return Method(integrator, halving.halves, biases, summary, in_full)
 
 
 def _proven_bias(comparison: Comparison) -> float:

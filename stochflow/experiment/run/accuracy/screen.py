@@ -71,6 +71,7 @@ class Screen:
         return State(after.measure, {**after.extras, **extras})
 
     @torch.no_grad()
+    @np.errstate(all="ignore")
     def note(self, step: int, state: State) -> None:
         """The mean and variance of the points and of their moves, the mean squared jolt, the
         variance of the noise's step, how much the noise changes within a step, and the move that

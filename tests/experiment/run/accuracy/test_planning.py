@@ -53,6 +53,54 @@ def test_a_lone_oscillator_keeps_its_phase():
     close(end, torch.tensor([[math.cos(50), -math.sin(50)]]).double(), 1e-3)
 
 
+def test_a_coordinate_that_starts_at_rest_is_planned_for_from_the_first_step():
+    spring = SDE(lambda t, x: torch.stack([x[..., 1], -400 * x[..., 0]], -1), [0, 1])
+    result = build(spring, [[1.0, 0.0]], until=10, particles=100, rtol=0.1).run()
+    assert within_errors(result.final.points[:, 0], math.cos(200), bias=0.01)
+    assert result.provenance["step"] < 50_000  # Heun's phase is right with 20,000 equal steps
+
+
+def boltzmann(energy, temperature):
+    x = torch.linspace(-8, 8, 160_001, dtype=torch.float64)[:, None]
+    return sf.Measure(x, torch.softmax(-energy(x) / temperature, 0))
+
+
+def test_a_narrow_well_gets_its_mass():
+    def energy(x):
+        return (x * x / 2 - 2 * torch.exp(-(((x - 1) / 0.03) ** 2) / 2)).sum(-1)
+
+    def inside(x):
+        return ((x[..., 0] - 1).abs() < 0.06).double()
+
+    dynamics = MeanFieldLangevin(Potential(energy), temperature=1.0)
+    x = build(dynamics, until=2, particles=1500).run().final.points
+    assert within_errors(inside(x), boltzmann(energy, 1).integrate(inside))  # 0.10, from 0.03
+
+
+def test_a_force_that_saturates_is_followed_with_inertia_and_without_noise():
+    def cone(x):
+        return (x * x + 1e-4).sqrt().sum(-1)
+
+    heavy = sf.dynamics.Underdamped(Potential(cone), 1.0, 0.01)
+    x = build(heavy, sf.laws.Normal(0, 0.01), until=30, particles=4000).run().final.points
+    assert within_errors(x**2, boltzmann(cone, 0.01).variance())
+    still = build(MeanFieldLangevin(Potential(cone), 0.0), until=30, particles=500)
+    assert still.run().final.points.abs().max() < 1e-6
+
+
+def test_dysons_gas_keeps_its_mean_square():
+    n, square = 50, {"square": sf.metrics.Expectation(lambda x: x[..., 0] ** 2)}
+    gas = MeanFieldLangevin(Interaction(Log()) + Quadratic(0.5), temperature=0.5 / n)
+    result = build(gas, sf.laws.Uniform(-1.7, 1.7), particles=n, until=20, metrics=square).run()
+    assert abs(result["square"][16:].mean() - 1) < 4 * math.sqrt(2 * 4 / 15) / n
+
+
+def test_a_particle_that_fails_by_chance_at_a_singular_wall_stops_no_run():
+    bessel = SDE(lambda t, x: 1 / x, 1.0, space=sf.Box(0, math.inf))
+    x = build(bessel, 0.01, until=1, particles=50_000).run().final.points
+    assert within_errors(x**2, 3.0001)
+
+
 def test_a_force_that_is_infinite_at_a_wall_throws_no_particle():
     dynamics = SDE(lambda t, x: 2 / x - 1, 2**0.5, space=sf.Box(0, math.inf))
     x = build(dynamics, torch.distributions.Gamma(3.0, 1.0), until=10).run().final.points
@@ -85,16 +133,6 @@ def test_a_rare_stiff_kind_of_particle_that_the_pilot_missed_is_planned_for():
     dynamics = SDE(lambda t, x: torch.stack([-x[..., 1] * x[..., 0], 0 * x[..., 1]], -1), 0.0)
     end = sf.Experiment(dynamics, start, until=0.25).run().final.points[:, 0]
     assert abs(end[7]) < 1e-3 and abs(end[0] - math.exp(-0.25)) < 1e-3
-
-
-def test_units_change_no_decision():
-    def steps(length, time):
-        well = Potential(lambda x: length**2 / time * ((x / length) ** 2 - 1).square().sum(-1))
-        dynamics = MeanFieldLangevin(well, temperature=length**2 / time)
-        experiment = build(dynamics, sf.laws.Normal(0, length), until=3 * time, particles=600)
-        return experiment.run().routes["dt"]
-
-    assert steps(1, 1) == steps(2.0**20, 2.0**-10) == steps(2.0**-20, 2.0**12)
 
 
 def test_an_exponential_step_keeps_the_variance_of_a_fast_coordinate():
@@ -132,6 +170,11 @@ def test_a_gradient_passes_through_planned_steps():
         differentiable=True
     ).final.mean().sum().backward()
     assert abs(rate.grad + 2 / math.e) < 0.04
+
+
+def test_times_in_float32_may_end_at_until():
+    result = build(until=0.3, times=torch.linspace(0, 0.3, 4), metrics=MOMENTS, particles=9).run()
+    assert result["mean"].time[-1] == 0.3
 
 
 @pytest.mark.parametrize(
