@@ -45,6 +45,7 @@ nav:
       - tutorials/functional.md
       - tutorials/network.md
       - tutorials/kuramoto.md
+      - tutorials/keller-segel.md
       - tutorials/bayes.md
       - tutorials/annealing.md
       - tutorials/plugin.md

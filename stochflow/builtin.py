@@ -46,6 +46,7 @@ COMPONENTS = {
         ("matern", "Matern", "Matern, with nu = 0.5, 1.5 or 2.5"),
         ("inverse-multiquadric", "InverseMultiquadric", "(1 + r^2)^-exponent"),
         ("energy", "Energy", "-r, for the energy distance"),
+        ("coulomb", "Coulomb", "-log r in one and two dimensions, 1/r in three"),
         ("cosine", "Cosine", "A cosine series in each coordinate"),
         ("linear", "Linear", "x . y"),
         ("polynomial", "Polynomial", "(offset + x . y)^degree"),

@@ -3,6 +3,7 @@
 from stochflow.kernels.algebra import Product, Scaled, Sum
 from stochflow.kernels.base import Kernel
 from stochflow.kernels.cosine import Cosine
+from stochflow.kernels.coulomb import Coulomb
 from stochflow.kernels.features import FeatureKernel, Linear, Polynomial, RandomFourier
 from stochflow.kernels.gaussian import Gaussian
 from stochflow.kernels.radial import Energy, InverseMultiquadric, Laplace, Matern
@@ -10,6 +11,7 @@ from stochflow.kernels.stationary import StationaryKernel
 
 __all__ = [
     "Cosine",
+    "Coulomb",
     "Energy",
     "FeatureKernel",
     "Gaussian",

@@ -75,6 +75,10 @@ class Kernel(Derived):
         """This kernel on `space`, for points like `x`, and what a probe has found out about it."""
         return _form(self, space, x.shape[-1], x.dtype, x.device)
 
+    def _declares_structure(self, dimension: int) -> bool:
+        """Whether `structure` is a claim of the class, which costs nothing to ask for."""
+        return type(self).structure is not Kernel.structure
+
     def _sum(self, mu: Measure, x: Tensor, gradient: bool, nu: Measure | None = None) -> Tensor:
         """The convolution with μ − ν, or its gradient."""
         if nu is not None:
@@ -116,7 +120,7 @@ def _form(
     kernel: Kernel, space: Space, dimension: int, dtype: torch.dtype, device: torch.device
 ) -> sums.Form:
     kernel, like = kernel.on(space, dimension), torch.empty(dimension, dtype=dtype, device=device)
-    declares = type(kernel).structure is not Kernel.structure
+    declares = kernel._declares_structure(dimension)
     return sums.examine(kernel, like, declares=declares, period=space.period)
 
 

@@ -3,9 +3,19 @@
 from stochflow.sums.forms import Form, examine
 from stochflow.sums.reading import read_structure
 from stochflow.sums.routes import kernel_sum
-from stochflow.sums.structures import Decay, Features, GaussianProfile, SmoothProfile, Structure
+from stochflow.sums.structures import (
+    Compact,
+    CoulombProfile,
+    Decay,
+    Features,
+    GaussianProfile,
+    SmoothProfile,
+    Structure,
+)
 
 __all__ = [
+    "Compact",
+    "CoulombProfile",
     "Decay",
     "Features",
     "Form",

@@ -24,3 +24,17 @@ def scan(n: int, m: int) -> float:
 def grid(shape: tuple[int, ...], points: int) -> float:
     """Splines of ten nodes in each direction for every point, and two Fourier transforms."""
     return 50_000 + 12 * math.prod(shape) + points * (3 + 0.4 * 10 ** len(shape))
+
+
+def multipoles(n: int, m: int, d: int, *, periodic: bool) -> float:
+    """Two trees and their links. On a torus it counts for less, since a pair costs more there."""
+    if d > 3:
+        return math.inf
+    if periodic:
+        return (15e6 + 5000 * (n + m)) / 300 if d == 3 else (2e6 + 400 * (n + m)) / (4 * d)
+    return 3e6 + 1500 * (n + m) if d == 3 else 1.5e6 + 250 * (n + m)
+
+
+def cells(n: int, m: int) -> float:
+    """Sorting and listing, for few neighbours. With too many, the algorithm gives way to pairs."""
+    return 800_000 + 100 * (n + m)

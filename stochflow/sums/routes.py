@@ -13,13 +13,23 @@ from stochflow import compiler
 from stochflow.errors import InputError
 from stochflow.numerics.memo import per_run
 from stochflow.sums import costs
+from stochflow.sums.cells import cell_sum
 from stochflow.sums.features import feature_sum, rank_of
 from stochflow.sums.forms import Form, Kernel, is_fitted, is_local
 from stochflow.sums.gaussian import gaussian_sum, lattice_for
 from stochflow.sums.generated import generated
+from stochflow.sums.multipole import multipole_sum
 from stochflow.sums.scan import scan_sum
 from stochflow.sums.smooth import smooth_sum
-from stochflow.sums.structures import Decay, Features, GaussianProfile, SmoothProfile, Structure
+from stochflow.sums.structures import (
+    Compact,
+    CoulombProfile,
+    Decay,
+    Features,
+    GaussianProfile,
+    SmoothProfile,
+    Structure,
+)
 from stochflow.sums.tiles import Source, tile_size, tiled_sum, whole_sum
 
 MAX_WHOLE = 2**27
@@ -66,6 +76,14 @@ ROUTES: dict[type, Route] = {
         "grid",
         lambda *arguments: 4 * _grid_cost(2, *arguments),  # finding a grid has its cost too
         _each_replica(smooth_sum, periodic=True),
+    ),
+    CoulombProfile: Route(
+        "multipoles",
+        lambda term, n, m, d: costs.multipoles(n, m, d, periodic=term.period is not None),
+        _each_replica(multipole_sum),
+    ),
+    Compact: Route(
+        "cell lists", lambda _, n, m, d: costs.cells(n, m), _each_replica(cell_sum, periodic=True)
     ),
 }
 

@@ -1,6 +1,7 @@
 """What can be known about a kernel that makes its sums cheaper than a loop over all pairs."""
 
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 import numpy as np
@@ -51,6 +52,22 @@ class SmoothProfile:
     resolved_by: Callable[[np.ndarray], bool] = lambda differences: True
 
 
-Term = Features | Decay | GaussianProfile | SmoothProfile
+@attrs.frozen
+class CoulombProfile:
+    """k(x, y) = height times `kernels.Coulomb`, or times its form on a torus of this `period`."""
+
+    height: float = 1.0
+    period: float | None = None
+
+
+@attrs.frozen(eq=False)
+class Compact:
+    """A `kernel` that is zero where x and y are further apart than `radius`, also on a torus."""
+
+    kernel: Any
+    radius: float
+
+
+Term = Features | Decay | GaussianProfile | SmoothProfile | CoulombProfile | Compact
 Structure = tuple[Term, ...]
 """Terms that add up to the kernel. With none, nothing is known about it."""
