@@ -37,6 +37,7 @@ COMPONENTS = {
         ("mmd", "MMD", "Half the squared MMD to a target"),
         ("ksd", "KSD", "Half the squared kernel Stein discrepancy"),
         ("two-layer-network", "TwoLayerNetwork", "The risk of a network on data"),
+        ("neurons", "Neurons", "The same, for copies of any torch module"),
         ("sum", "Sum", "A sum of functionals"),
         ("scaled", "Scaled", "A multiple of a functional"),
     ],

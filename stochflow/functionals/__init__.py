@@ -3,6 +3,7 @@
 from stochflow.functionals.algebra import Scaled, Sum
 from stochflow.functionals.base import Functional
 from stochflow.functionals.network import TwoLayerNetwork
+from stochflow.functionals.neurons import Neurons
 from stochflow.functionals.pairs import KSD, MMD, Interaction
 from stochflow.functionals.potentials import Moments, Potential, Quadratic
 
@@ -12,6 +13,7 @@ __all__ = [
     "Functional",
     "Interaction",
     "Moments",
+    "Neurons",
     "Potential",
     "Quadratic",
     "Scaled",
