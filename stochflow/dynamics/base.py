@@ -9,7 +9,7 @@ from torch import Tensor
 
 from stochflow.derived import Derived
 from stochflow.errors import InputError, unknown
-from stochflow.laws import Euclidean, Measure, Space
+from stochflow.laws import Euclidean, Law, Measure, Space
 from stochflow.numerics import autodiff
 from stochflow.numerics.inputs import Number, tensor_like
 from stochflow.numerics.noise import Noise
@@ -40,6 +40,8 @@ class Dynamics(Derived):
     """False promises that each particle is a chain of its own, which `average` then compares."""
     scheduled: bool = False
     """Whether time enters only through schedules, which a fixed step holds constant by design."""
+    weighted: bool = False
+    """Whether the particles' weights change as well. `Weighted` says how."""
 
     @abstractmethod
     def drift(self, t: float, mu: Measure) -> Tensor:
@@ -55,6 +57,9 @@ class Dynamics(Derived):
 
     def validate(self, t: float, mu: Measure) -> None:
         """Raise an `InputError`, before the first step, for coefficients that would be misread."""
+
+    def validate_initial(self, law: Law) -> None:
+        """Raise an `InputError` for a law that the particles must not start from."""
 
     def breaks(self) -> Sequence[float]:
         """Times at which a coefficient jumps. Those in code that compiles are found without it."""

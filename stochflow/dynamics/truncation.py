@@ -13,6 +13,7 @@ from torch import Tensor
 
 from stochflow.dynamics.base import Dynamics
 from stochflow.dynamics.calculus import few_particles, heat, scattered
+from stochflow.dynamics.weighted import Weighted
 from stochflow.laws import Box, Measure
 from stochflow.numerics.inputs import Number
 from stochflow.numerics.noise import Noise
@@ -57,6 +58,8 @@ class Truncated(Dynamics):
 @torch.no_grad()
 def truncated(dynamics: Dynamics, mu: Measure) -> Dynamics:
     """The dynamics, truncated at each wall where the noise of its coordinate dies away."""
+    if isinstance(dynamics, Weighted):
+        return dynamics.with_motion(truncated(dynamics.motion, mu))
     box = mu.space
     if type(box) is not Box or type(dynamics).observe is not Dynamics.observe:
         return dynamics

@@ -21,12 +21,14 @@ from stochflow.experiment.run.accuracy.bias import BiasMeter
 from stochflow.experiment.run.accuracy.guard import Strained
 from stochflow.experiment.run.accuracy.planning import chosen
 from stochflow.experiment.run.loop import Run
+from stochflow.experiment.run.methods import method_for
 from stochflow.experiment.run.records import valid_metrics
+from stochflow.experiment.run.selection.bias import WeightedBiasMeter
 from stochflow.experiment.run.setting import Setting, running
 from stochflow.experiment.run.timetable import EqualSteps
 from stochflow.experiment.spans import Span, time_span
 from stochflow.experiment.stopping import Rule, StoppingRule
-from stochflow.integrators import Integrator
+from stochflow.integrators import Integrator, Resampling
 from stochflow.io.files import PathLike
 from stochflow.laws import Atoms, Law, Measure, as_law
 from stochflow.laws.convert import LawLike, in_dimension
@@ -136,6 +138,7 @@ class Experiment:
             law = in_dimension(law, dimension)
         except InputError as error:
             raise InputError(f"initial does not fit dimension={dimension}: {error}") from None
+        dynamics.validate_initial(law)
         resample = isinstance(initial, Measure | Law) or hasattr(initial, "pmf")
         particles, replicas = _counts(law, resample, particles, replicas)
         span = time_span(until, rtol, times, dt, steps)
@@ -181,6 +184,11 @@ class Experiment:
     def edges(self) -> list[float]:
         """With `until`, the times at which a step must end, from 0 on."""
         return sorted({0.0, *(self.times or ()), self.until or 0.0})
+
+    @property
+    def has_times(self) -> bool:
+        """Whether `times` was given, and is not the default."""
+        return self._given["times"] is not None
 
     def records_at(self, t: float) -> bool:
         """Whether metrics are wanted at a time for records. `times` may leave out either end."""
@@ -245,20 +253,20 @@ class Experiment:
         with running(self, differentiable) as cache, store or contextlib.nullcontext():
             setting = Setting(self, secrets.randbits(48) if seed is None else seed, part)
             try:
-                method = (store and store.method(setting)) or chosen(setting)
-                result = Run(setting, method, cache).finish(progress, store)
+                result = Run(setting, method_for(setting, store), cache).finish(progress, store)
             except Strained:  # the pilot missed a rare kind of particle
                 if store:
                     store.start_again()
                 result = Run(setting, chosen(setting, in_full=True), cache).finish(progress, store)
-        result.bias_meters = [BiasMeter(self) if self.metrics and part is None else None]
+        meter = WeightedBiasMeter if self.dynamics.weighted else BiasMeter
+        result.bias_meters = [meter(self) if self.metrics and part is None else None]
         return result
 
     def explain(self) -> str:
         """The route of the step, of each kernel sum and of each metric, and why any is slow."""
         with running(self, differentiable=False) as cache:
             setting = Setting(self, self.seed or 0, None)
-            run = Run(setting, chosen(setting), cache)
+            run = Run(setting, method_for(setting), cache)
             run.first_step()
             return "\n".join(f"{subject}: {route}" for subject, route in run.routes().items())
 
@@ -281,7 +289,9 @@ def _integrator(
     integrator = registry.instance(
         "integrator", dynamics.default_integrator if given is None else given
     )
-    if span.until and integrator.unbiased and span.dt is None:
+    if dynamics.weighted and not integrator.weighs:
+        integrator = Resampling(integrator)
+    if span.until and integrator.unbiased and not integrator.rehearses and span.dt is None:
         raise InputError(f"{type(integrator).__name__} is exact at any step, so give it a dt")
     integrator.require(dynamics)
     return integrator

@@ -7,9 +7,9 @@ import attrs
 import torch
 from torch import Tensor
 
-from stochflow.dynamics import Dynamics, MeanFieldLangevin
-from stochflow.dynamics.calculus import has_potential, is_plain
+from stochflow.dynamics import Dynamics
 from stochflow.errors import InputError
+from stochflow.integrators import gibbs
 from stochflow.integrators.base import Integrator, State
 from stochflow.laws import Measure, Space
 from stochflow.numerics.inputs import Number
@@ -17,12 +17,6 @@ from stochflow.numerics.noise import Noise
 from stochflow.validation import checked, positive, whole
 
 _STUCK = 0.02
-
-
-def _langevin(dynamics: Dynamics) -> MeanFieldLangevin:
-    if not is_plain(dynamics, MeanFieldLangevin):
-        raise InputError(f"MALA needs a plain MeanFieldLangevin, not {type(dynamics).__name__}")
-    return dynamics
 
 
 @attrs.frozen
@@ -43,8 +37,12 @@ class MALA(Integrator):
         if self.acceptance >= 1:
             raise InputError(f"acceptance must lie between 0 and 1, got {self.acceptance}")
 
+    @property
+    def follows_time(self) -> bool:  # type: ignore[override]
+        return not self.warmup
+
     def require(self, dynamics: Dynamics) -> None:
-        space = _langevin(dynamics).space
+        space = gibbs.langevin(dynamics, "MALA").space
         if space.bounded and type(space).contains is Space.contains:
             raise InputError(
                 f"MALA rejects moves that leave the space, so {type(space).__name__} needs a "
@@ -52,13 +50,10 @@ class MALA(Integrator):
             )
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
-        model = _langevin(dynamics)
-        if model.functional.interacts and not measure.equal_weights:
-            raise InputError("MALA needs equal weights for particles that interact")
-        if not has_potential(model, measure):
-            raise InputError(f"MALA needs a functional that is periodic on {measure.space}")
+        model = gibbs.langevin(dynamics, "MALA")
+        gibbs.require_gibbs_law(model, measure, "MALA")
         ones = measure.points.new_ones(measure.batch)
-        terms = _terms(model, measure)
+        terms = gibbs.terms(model, measure)
         tuning = {
             "step": noise.dt * ones,
             "acceptance": ones,
@@ -68,20 +63,20 @@ class MALA(Integrator):
         return State(measure, terms | tuning)
 
     def refresh(self, dynamics: Dynamics, state: State, t: float) -> State:
-        return State(state.measure, {**state.extras, **_terms(_langevin(dynamics), state.measure)})
+        return State(
+            state.measure,
+            {**state.extras, **gibbs.terms(gibbs.langevin(dynamics, "MALA"), state.measure)},
+        )
 
     def step(self, dynamics: Dynamics, state: State, t: float, dt: float, noise: Noise) -> State:
-        model, mu, old = _langevin(dynamics), state.measure, state.extras
-        tau = model.temperature_at(t)
-        if not tau > 0:
-            raise InputError(f"MALA needs a positive temperature, but it is {tau} at t = {t:g}")
-        if torch.is_grad_enabled() and (mu.points.requires_grad or old["slope"].requires_grad):
-            raise InputError("gradients cannot pass through MALA's decisions; use EulerMaruyama()")
+        model, mu, old = gibbs.langevin(dynamics, "MALA"), state.measure, state.extras
+        tau = gibbs.positive_temperature(model, t, "MALA")
+        gibbs.refuse_gradients(mu, old, "MALA")
         h, z = old["step"][..., None, None], noise.unit_increment()
         energy, slope = _gibbs(old, tau)
         raw = torch.addcmul(torch.addcmul(mu.points, slope, h, value=-1), z, (2 * tau * h).sqrt())
         proposal = mu.moved(raw)
-        new = _terms(model, proposal)
+        new = gibbs.terms(model, proposal)
         new_energy, new_slope = _gibbs(new, tau)
 
         # The noise that would lead back, which also serves on a torus.
@@ -95,12 +90,9 @@ class MALA(Integrator):
         chance = log_ratio.clamp(-60, 0).exp()
         accept = noise.uniform("metropolis", chance.shape[-1:]) < chance
 
-        def pick(yes: Tensor, no: Tensor) -> Tensor:
-            return torch.where(accept if yes.ndim == accept.ndim else accept[..., None], yes, no)
-
-        extras = {name: pick(new[name], old[name]) for name in new}
+        extras = {name: gibbs.pick(accept, new[name], old[name]) for name in new}
         extras |= self._tuned(old, chance)
-        return State(mu.with_points(pick(proposal.points, mu.points)), extras)
+        return State(mu.with_points(gibbs.pick(accept, proposal.points, mu.points)), extras)
 
     def _tuned(self, old: Mapping[str, Tensor], chance: Tensor) -> dict[str, Tensor]:
         step, steps, mean = old["step"], old["steps"] + 1, chance.mean(-1)
@@ -130,24 +122,6 @@ class MALA(Integrator):
 def _total(x: Tensor) -> Tensor:
     """The sum over coordinates. A product is several times faster than a short reduction."""
     return x[..., 0] if x.shape[-1] == 1 else x @ x.new_ones(x.shape[-1])
-
-
-def _terms(model: MeanFieldLangevin, mu: Measure) -> dict[str, Tensor]:
-    """The parts of the Gibbs energy that do not depend on the temperature, and their gradients."""
-    functional, prior, together = model.functional, model.prior_for(mu), model.functional.interacts
-    energy = (
-        mu.size * functional.value(mu)[..., None]
-        if together
-        else functional.first_variation(mu, mu.points)
-    )
-    terms = {"energy": energy, "slope": functional.gradient(mu)}
-    if prior is not None:
-        logs = prior.log_density(mu.points)
-        terms |= {
-            "log_prior": logs.sum(-1, keepdim=True) if together else logs,
-            "score": prior.score(mu.points),
-        }
-    return terms
 
 
 def _gibbs(terms: Mapping[str, Tensor], tau: Number) -> tuple[Tensor, Tensor]:

@@ -170,6 +170,10 @@ class Measure:
         sine, cosine = self._resultant(self.space.period)
         return (1 - safe_sqrt(sine**2 + cosine**2)).clamp(min=0)
 
+    def effective_share(self) -> Tensor:
+        """The effective sample size 1 / Σ w², as a share of N."""
+        return 1 / (self.size * self.weights.square().sum(-1))
+
     def _resultant(self, period: float) -> tuple[Tensor, Tensor]:
         """The mean sine and the mean cosine."""
         angle = self.points * (2 * math.pi / period)

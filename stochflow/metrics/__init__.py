@@ -3,7 +3,15 @@
 from stochflow.metrics.base import Metric, Snapshot
 from stochflow.metrics.energies import Entropy, FreeEnergy, GibbsResidual, Objective
 from stochflow.metrics.exact import Exact
-from stochflow.metrics.summaries import Acceptance, Expectation, Mean, Particles, Variance
+from stochflow.metrics.summaries import (
+    ESS,
+    Acceptance,
+    Expectation,
+    LogNormaliser,
+    Mean,
+    Particles,
+    Variance,
+)
 from stochflow.metrics.targets import (
     KL,
     KSD,
@@ -15,6 +23,7 @@ from stochflow.metrics.targets import (
 )
 
 __all__ = [
+    "ESS",
     "KL",
     "KSD",
     "MMD",
@@ -25,6 +34,7 @@ __all__ = [
     "Expectation",
     "FreeEnergy",
     "GibbsResidual",
+    "LogNormaliser",
     "Mean",
     "Metric",
     "Objective",

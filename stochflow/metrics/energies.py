@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from stochflow import distances
+from stochflow.dynamics import BirthDeath, MeanFieldLangevin
 from stochflow.dynamics.langevin import overdamped
 from stochflow.errors import InputError
 from stochflow.functionals import Functional
@@ -48,7 +49,7 @@ class FreeEnergy(Metric):
     """F(μ) + τ KL(μ ‖ prior), or F(μ) − τ entropy(μ) without a prior."""
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
-        model, mu = overdamped(snapshot.dynamics, "FreeEnergy"), snapshot.measure.detach()
+        model, mu = _langevin(snapshot, "FreeEnergy"), snapshot.measure.detach()
         prior, excess = model.prior_for(mu), -distances.entropy(mu)
         if prior is not None:
             excess = excess - mu.integrate(prior.log_density)
@@ -66,7 +67,7 @@ class GibbsResidual(Metric):
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
         model, mu, t = (
-            overdamped(snapshot.dynamics, "GibbsResidual"),
+            _langevin(snapshot, "GibbsResidual"),
             snapshot.measure,
             snapshot.time,
         )
@@ -84,6 +85,12 @@ class GibbsResidual(Metric):
         real = cosines[..., :-1, :] - waves * sines[..., -1:, :]
         imaginary = sines[..., :-1, :] + waves * cosines[..., -1:, :]
         return ((real.square() + imaginary.square()).sum((-2, -1)) / _WAVES).sqrt()
+
+
+def _langevin(snapshot: Snapshot, user: str) -> MeanFieldLangevin:
+    """Birth and death lower the free energy of their motion."""
+    dynamics = snapshot.dynamics
+    return overdamped(dynamics.motion if isinstance(dynamics, BirthDeath) else dynamics, user)
 
 
 def _wave_sums(x: Tensor, values: Tensor, weights: Tensor, waves: Tensor) -> list[Tensor]:

@@ -83,3 +83,30 @@ class Acceptance(Metric):
     def per_particle(self, x: Tensor) -> Tensor:
         """The rate is that of the run as it went, whether or not its chains mixed."""
         return x.new_zeros(x.shape[:-1])
+
+
+@attrs.frozen
+class ESS(Metric):
+    """The effective sample size 1 / Σ w², as a share of N: 1 for equal weights."""
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        return snapshot.measure.effective_share()
+
+    def spread(self, snapshot: Snapshot) -> Tensor:
+        """It describes the sample, and is no part of the law."""
+        return torch.full_like(self(snapshot), math.inf)
+
+
+@attrs.frozen
+class LogNormaliser(Metric):
+    """Each replica's log Z up to now. `result.log_normaliser` has the last, with an error bar."""
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        if "log_normaliser" not in snapshot.extras or not getattr(
+            snapshot.dynamics, "has_normaliser", True
+        ):
+            raise InputError(
+                f"{type(snapshot.dynamics).__name__} has no normalising constant; "
+                "dynamics.Tempering and FeynmanKac have one"
+            )
+        return snapshot.extras["log_normaliser"]

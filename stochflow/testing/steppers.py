@@ -5,12 +5,19 @@ import math
 import torch
 from torch import Tensor
 
-from stochflow.dynamics import Dynamics, MeanFieldLangevin, Underdamped
+from stochflow.dynamics import (
+    Dynamics,
+    FeynmanKac,
+    MeanFieldLangevin,
+    Tempering,
+    Underdamped,
+    Weighted,
+)
 from stochflow.errors import InputError
 from stochflow.experiment.run.preflight import check_dynamics as preflight
 from stochflow.functionals import Quadratic
 from stochflow.integrators import Integrator
-from stochflow.laws import Measure
+from stochflow.laws import Measure, Normal
 from stochflow.numerics import autodiff
 from stochflow.numerics.noise import Noise
 from stochflow.testing import require
@@ -38,6 +45,8 @@ def check_dynamics(dynamics: Dynamics, *, dimension: int | None = None) -> None:
                 sample(dynamics.space, d).points,
                 f"{name}.observe does not undo lift",
             )
+            if isinstance(dynamics, Weighted):
+                _check_growth(dynamics, mu)
 
             def f(x: Tensor) -> Tensor:
                 return x.sum(-1).sin() + x.square().sum(-1)
@@ -53,6 +62,14 @@ def check_dynamics(dynamics: Dynamics, *, dimension: int | None = None) -> None:
                     dynamics.drift(0.3, mu),
                     f"{name}.potential does not give the drift",
                 )
+
+
+def _check_growth(dynamics: Weighted, mu: Measure) -> None:
+    what, seen = f"{type(dynamics).__name__}.growth", dynamics.observe(mu)
+    rate = dynamics.growth(0.3, seen)
+    require(rate.shape == mu.weights.shape, f"{what} must have one value for each particle")
+    require(not rate.isnan().any(), f"{what} is NaN")
+    replicas_apart(lambda m: dynamics.growth(0.3, m), seen, what)
 
 
 def _slope_of_potential(dynamics: Dynamics, mu: Measure) -> Tensor:
@@ -71,8 +88,14 @@ def check_integrator(
 ) -> None:
     """Replicas, reproducibility, and the mean and variance of many short steps."""
     name, well = type(integrator).__name__, Quadratic(1.0)
-    candidates = [MeanFieldLangevin(well, temperature=0.7), Underdamped(well, 2.0, 0.7)]
+    candidates: list[Dynamics] = [
+        MeanFieldLangevin(well, temperature=0.7),
+        Underdamped(well, 2.0, 0.7),
+    ]
+    if integrator.weighs:  # these end at the same laws
+        candidates = [FeynmanKac(candidates[0], _no_growth), Tempering(Normal(), Quadratic(3 / 7))]
     models = [dynamics] if dynamics else [m for m in candidates if _accepts(integrator, m)]
+    models = models[:1] if integrator.weighs else models
     require(models, f"{name} refuses the standard dynamics; pass one that it takes, as dynamics=")
     for model in models:
         with blamed(name):
@@ -93,6 +116,10 @@ def check_integrator(
             same(_advance(integrator, model, mu, 3), alone, f"{name} mixes or ignores replicas")
         if dynamics is None:
             _check_moments(integrator, model)
+
+
+def _no_growth(t: float, x: Tensor, mu: Measure) -> Tensor:
+    return torch.zeros_like(mu.weights)
 
 
 def _accepts(integrator: Integrator, dynamics: Dynamics) -> bool:
@@ -124,6 +151,8 @@ def _check_moments(integrator: Integrator, dynamics: Dynamics, n: int = 8000) ->
     start = Measure(torch.ones(n))
     x = _advance(integrator, dynamics, dynamics.lift(start, Noise(1, start.points)), 100)[:, 0]
     mean = (2 if isinstance(dynamics, Underdamped) else 1) / math.e
+    if not integrator.follows_time:  # a sampler must have forgotten its start
+        mean = 0.0
     for what, found, exact in (
         ("mean", x.mean(), mean),
         ("variance", x.var(), 0.7 * (1 - mean**2)),

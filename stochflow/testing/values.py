@@ -35,7 +35,7 @@ def check_metric(
     name, model = type(metric).__name__, dynamics or MeanFieldLangevin(Quadratic(1.0), 1.0)
 
     def record(mu: Measure) -> torch.Tensor:
-        extras = {"acceptance": torch.ones(mu.batch)}
+        extras = dict.fromkeys(("acceptance", "log_normaliser"), torch.ones(mu.batch))
         return evaluate(name, metric, Snapshot(mu, 0.5, model, extras, Normal()))
 
     for d in dimensions(model, dimension, lambda d: record(sample(model.space, d, 30)[0])):

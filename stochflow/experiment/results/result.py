@@ -5,7 +5,7 @@ Figures and statistics are imported on first use, since matplotlib and SciPy are
 
 import html
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stochflow.errors import InputError, NameTaken
 from stochflow.experiment.results import storage
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.animation import Animation
     from matplotlib.figure import Figure
 
+    from stochflow.experiment.results.diagnostics import Diagnostics
     from stochflow.experiment.results.statistics import Average
     from stochflow.transforms import Estimate
 
@@ -59,6 +60,35 @@ class Result(Contents):
             bias = self.bias_meters[0](name, self.seed, records.time.values, by_replica)
             self.variables = {**self.variables, key: (records.dims, bias.reshape(records.shape))}  # type: ignore[dict-item]
         return records.copy(data=self.variables[key][1])
+
+    @property
+    def log_normaliser(self) -> "Estimate":
+        """log Z of a weighted run, from all its replicas. For `Tempering` it is the log evidence.
+
+        The error covers the sampling noise, also of one replica, and the bias from the time step.
+        """
+        from stochflow.experiment.results.evidence import log_normaliser
+
+        return log_normaliser(self)
+
+    def diagnostics(self, name: str | None = None, burn_in: float | None = None) -> "Diagnostics":
+        """Whether the chains have mixed: R-hat, effective sizes and divergences.
+
+        It judges the draws that `HMC` keeps, or the records of a metric from `burn_in` on: the
+        last half by default. What looks wrong is in `problems`, and in an `AccuracyWarning`.
+        """
+        from stochflow.experiment.results.diagnostics import diagnose
+        from stochflow.experiment.results.posterior import posterior
+
+        self._require_single("diagnostics")
+        return diagnose(posterior(self, name, burn_in))
+
+    def to_arviz(self, name: str | None = None, burn_in: float | None = None) -> Any:
+        """The chains that `diagnostics` judges, for ArviZ. The positions are called "x"."""
+        from stochflow.experiment.results.posterior import for_arviz, posterior
+
+        self._require_single("to_arviz")
+        return for_arviz(posterior(self, name, burn_in))
 
     def rate(self, name: str, limit: float = 0.0) -> "Estimate":
         """The λ in |metric − limit| ≈ C exp(−λt), fitted above the sampling floor."""

@@ -10,6 +10,8 @@ from scipy import stats
 from stochflow.errors import AccuracyWarning, InputError
 from stochflow.experiment.results import mixing
 from stochflow.experiment.results.contents import Contents
+from stochflow.experiment.results.diagnostics import too_divergent
+from stochflow.experiment.results.posterior import default_burn_in, kept_draws
 from stochflow.transforms import Estimate
 from stochflow.validation import finite
 
@@ -48,7 +50,7 @@ def time_average(
     """The error allows for autocorrelation (Geyer, 1992), and for the spread of the replicas."""
     records = run[name]
     end = float(records.time[-1])
-    start = end / 2 if burn_in is None else finite("burn_in", burn_in)
+    start = default_burn_in(run) if burn_in is None else finite("burn_in", burn_in)
     x = _by_replica(records.sel(time=slice(start, None)))
     replicas, n = x.shape[:2]
     if n * replicas < 4 or not np.isfinite(x).all():
@@ -56,6 +58,10 @@ def time_average(
             f"{records.name!r} needs finite records from t = {start:g} on; the run ends at t = "
             f"{end:g}"
         )
+    if "mixing__draws" in run.variables:
+        counts = kept_draws(run, start).divergences
+        if counts is not None and (fault := too_divergent(counts.sum(), counts.size)):
+            raise InputError(f"the average of {name!r} would be biased: {fault}")
     _require_agreement("replicas", _between_replicas(x), name, start)
     _require_agreement("particles' chains", _between_chains(run, name, start), name, start)
     mean = x.mean((0, 1))

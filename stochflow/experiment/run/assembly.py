@@ -10,6 +10,7 @@ from stochflow.experiment.results.provenance import describe, versions
 from stochflow.experiment.results.result import Result
 from stochflow.experiment.results.stacking import Variable
 from stochflow.experiment.run.accuracy.comparison import interpolated
+from stochflow.experiment.run.selection.control import NORMALISER
 from stochflow.functionals import KSD, MMD, Scaled, Sum
 from stochflow.laws import Atoms, Law, Measure
 from stochflow.laws.adoption import adopt
@@ -28,6 +29,7 @@ def assemble(run: "Run", status: str) -> Result:
     e, (step, state) = run.experiment, run.position
     last = run.snapshot(step, state)
     mu, records = last.measure, run.records.so_far()
+    biases = run.method.biases or getattr(run.guard, "biases", {})
     lead = ("replica",) * len(mu.batch)
     if not e.metrics:
         records["time"] = np.array([run.timetable.time(k) for k in sorted({0, step})])
@@ -37,7 +39,7 @@ def assemble(run: "Run", status: str) -> Result:
     for name, values in records.items():
         axes = _axes(name, e.metrics[name], values.shape[1 + len(lead) :], mu.dimension)
         variables[name] = ((*lead, "time", *axes), np.moveaxis(values, 0, len(lead)).copy())
-        if rows := (run.method.biases or {}).get(name):
+        if rows := biases.get(name):
             bias = interpolated(rows, variables["time"][1]).reshape(
                 len(values), *values.shape[1 + len(lead) :]
             )
@@ -47,6 +49,12 @@ def assemble(run: "Run", status: str) -> Result:
             )
     variables["final__points"] = ((*lead, "particle", "coordinate"), mu.points.numpy(force=True))
     variables["final__weights"] = ((*lead, "particle"), mu.weights.numpy(force=True))
+    for name, value in run.method.integrator.summary(run.setting.dynamics, state).items():
+        variables[f"final__{name}"] = (lead, value.numpy(force=True))
+    if NORMALISER in biases and NORMALISER in variables:
+        variables[f"{NORMALISER}_step_error"] = (lead, np.full(mu.batch, biases[NORMALISER][-1][1]))
+    if run.draws:
+        variables |= run.draws.variables(step)
     if status in ("finished", "stopped by rule"):
         with torch.no_grad():
             variables |= run.setting.seeded("references")(0, _references, run, last)

@@ -120,6 +120,8 @@ class Checkpoint(Terminable):
         state = State(Measure.unchecked(points, weights, mu.space, equal), extras)
         if "draws" in resume:
             run.chains.draws = dict(zip(resume["draws"], restored("chains"), strict=True))
+        if run.draws:
+            run.draws.restore(self.stored)
         latest = drift_sketches(run, state.measure, "last", [table.time(step)], whole=is_old)
         self._refuse(first_mismatch(resume["latest"], latest, slack))
         if screen := run.course.screen:

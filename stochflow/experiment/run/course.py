@@ -1,13 +1,15 @@
 """One cloud of particles, stepped by one integrator along one timetable."""
 
+import functools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from stochflow.experiment.run.accuracy.screen import SCREEN_EXTRAS, Screen, without_screen
 from stochflow.experiment.run.setting import Setting
+from stochflow.experiment.run.stages import StagedStepper
 from stochflow.experiment.run.stepping import Stepper
 from stochflow.experiment.run.timetable import Timetable
-from stochflow.integrators import Integrator, State
+from stochflow.integrators import Integrator, Staged, State
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
 
@@ -36,9 +38,23 @@ class Course:
         if self.screen:
             self.start = self.screen.armed(self.start)
         model, seeded = (self.dynamics, integrator), setting.seeded("step")
-        self.stepper = Stepper(
-            self._step, model, self.noise, seeded, setting.obstacle, SCREEN_EXTRAS
-        )
+        self.stepper: Stepper
+        self.stages: list[Stepper] = []
+        """What the stepper compiles apart from its own function."""
+        if isinstance(integrator, Staged) and type(integrator).step is Staged.step and not screened:
+            later = [
+                functools.partial(f, self.dynamics) for f in (integrator.repeat, integrator.end)
+            ]
+            staged = StagedStepper(self._begin, later, model, self.noise, seeded, setting.obstacle)
+            self.stepper, self.stages = staged, [*staged.later]
+        else:
+            self.stepper = Stepper(
+                self._step, model, self.noise, seeded, setting.obstacle, SCREEN_EXTRAS
+            )
+
+    def _begin(self, state: State, step: Any, noise: Noise) -> State:
+        t, noise.dt = self.timetable.time(step), self.timetable.width(step)
+        return cast(Staged, self.integrator).begin(self.dynamics, state, t, noise.dt, noise)
 
     def _step(self, state: State, step: Any, noise: Noise) -> State:
         t, noise.dt = self.timetable.time(step), self.timetable.width(step)

@@ -18,9 +18,12 @@ from stochflow.experiment.run.auditing import Audit
 from stochflow.experiment.run.blowup import remedy
 from stochflow.experiment.run.chains import Chains, chain_count
 from stochflow.experiment.run.course import Course
+from stochflow.experiment.run.draws import draws_of
 from stochflow.experiment.run.meters import Meter
 from stochflow.experiment.run.records import Records
+from stochflow.experiment.run.selection.control import WeightedGuard
 from stochflow.experiment.run.setting import Setting
+from stochflow.experiment.run.variants import Variants
 from stochflow.integrators import Integrator, State
 from stochflow.laws import Measure
 from stochflow.metrics import Snapshot
@@ -53,7 +56,9 @@ class Run:
         self.setting, self.method, self.cache = setting, method, cache
         self.experiment = e = setting.experiment
         self.timetable, integrator = method.timetable, method.integrator
-        screened = e.check_step and e.until is None and not integrator.unbiased
+        screened = (
+            e.check_step and e.until is None and not (integrator.unbiased or integrator.weighs)
+        )
         self.course = Course(
             setting,
             integrator,
@@ -63,7 +68,8 @@ class Run:
             screened=screened,
         )
         self.stepper, self.position = self.course.stepper, (0, self.course.start)
-        self.guard = Guard(self.course, in_full=method.in_full)
+        watching = WeightedGuard if integrator.weighs else Guard
+        self.guard = watching(self.course, in_full=method.in_full)
         refreshes = type(integrator).refresh is not Integrator.refresh
         self._watch = compiler.Proof(e.dynamics, integrator, contents=True) if refreshes else None
 
@@ -83,6 +89,7 @@ class Run:
         independent = bool(e.metrics) and not e.dynamics.interacts
         followed = independent * chain_count(e.particles, e.replicas or 1, e.dimension)
         self.chains = Chains(followed, setting.start.weights)
+        self.draws = draws_of(self.course)
         self.parameters = describe(e)
 
     def first_step(self) -> State:
@@ -128,7 +135,7 @@ class Run:
         e, table, guard = self.experiment, self.timetable, self.guard
         (step, state), stride = self.position, 4
         seeded_rule = self.setting.seeded("stop")
-        audit = Audit(self.stepper, [m.variants for m in self.meters.values()], self.position)
+        audit = Audit(self.stepper, self._other_variants(), self.position)
         while True:
             if not audit.passes(step, state):
                 step, state = self.position = audit.trusted
@@ -162,6 +169,11 @@ class Run:
             least = 8 if self.stepper.variants.programs else 1  # a block ends with a copy
             step, stride = last, min(8 * stride, max(least, int(_SLICE_SECONDS / (pace + 1e-9))))
 
+    def _other_variants(self) -> list[Variants]:
+        """All that is compiled beside the stepper's own function."""
+        stages, meters = self.course.stages, self.meters.values()
+        return [*(stage.variants for stage in stages), *(meter.variants for meter in meters)]
+
     def _record(self, step: int, state: State) -> None:
         table = self.timetable
         if not self.records.has(step) and self.experiment.records_at(t := table.time(step)):
@@ -175,7 +187,7 @@ class Run:
         if e.stop or not all(meter.is_ours or meter.was_compiled for meter in meters):
             if packing := self.stepper.packing(state):
                 packing.spoil()  # it may also have written to the extras
-            for variants in (self.stepper.variants, *(meter.variants for meter in meters)):
+            for variants in (self.stepper.variants, *self._other_variants()):
                 variants.forget_if_changed()
             if self._watch and not self._watch.is_current():
                 refresh, t = self.setting.seeded("refresh"), self.timetable.time(step)

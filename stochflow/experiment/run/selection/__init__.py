@@ -1,0 +1,1 @@
+"""The steps of weighted runs, whose resampling would tear an ordinary pair of pilots apart."""
