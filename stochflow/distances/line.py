@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.distances.loops.sorting import sort_rows
 from stochflow.distances.loops.transport import Quantiles
 from stochflow.errors import InputError
 from stochflow.laws import Law, Measure
-from stochflow.numerics.compiled import array, own_array
+from stochflow.numerics.compiled import array, precision
 from stochflow.numerics.memo import per_run
+from stochflow.numerics.sorting import sort_rows, sorted_with_order
 
 Table = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -32,9 +32,9 @@ def in_order(x: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.
     """
     if weights is None:
         return _equal_levels(x.shape[1]), sort_rows(x)
-    order = np.argsort(x)
+    x, order = sorted_with_order(x)
     levels = np.take_along_axis(weights, order, 1).cumsum(1)
-    return levels / levels[:, -1:], np.take_along_axis(x, order, 1)
+    return levels / levels[:, -1:], x
 
 
 def row_weights(mu: Measure) -> np.ndarray | None:
@@ -46,8 +46,8 @@ def rows(mu: Measure) -> tuple[np.ndarray, np.ndarray]:
     """`in_order` for a measure on the line, with a row for each replica."""
 
     def sort() -> tuple[np.ndarray, np.ndarray]:
-        x = own_array(mu.points.cpu(), mu.points, -1, mu.size)
-        return in_order(x.copy(), row_weights(mu))
+        x = np.array(mu.points.numpy(force=True), precision(mu.points), order="C")
+        return in_order(x.reshape(-1, mu.size), row_weights(mu))
 
     return mu.remember("rows", sort)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from stochflow.jit import serial
 from stochflow.numerics.elementary import decay
+from stochflow.numerics.sorting import sorted_with_order
 from stochflow.sums.structures import Decay
 
 
@@ -17,14 +18,14 @@ def scan_sum(
     (a, b, c), rate = map(float, term.polynomial), float(term.rate)
     quadratic = (b - rate * a, 2 * c - rate * b, -rate * c) if gradient else (a, b, c)
     out = np.empty(y.shape)
-    _sweeps(y.argsort(), y, w, quadratic, rate, gradient, out)
+    _sweeps(*sorted_with_order(y), w, quadratic, rate, gradient, out)
     return out[:, start : start + m]
 
 
 @serial
 def _sweeps(
+    ascending: np.ndarray,
     order: np.ndarray,
-    y: np.ndarray,
     w: np.ndarray,
     quadratic: tuple[float, float, float],
     rate: float,
@@ -33,11 +34,11 @@ def _sweeps(
 ) -> None:
     """Carry Σ w rᵏ exp(−rate · r) of the points behind, for k ≤ 2, to the right and then back."""
     n, (a, b, c) = order.shape[1], quadratic
-    points, weights, factors, sums = np.empty(n), np.empty(n), np.ones(n), np.empty(n)
+    weights, factors, sums = np.empty(n), np.ones(n), np.empty(n)
     at_zero = 0.0 if gradient else a
-    for r in range(len(order)):
+    for r, points in enumerate(ascending):
         for i in range(n):
-            points[i], weights[i] = y[r, order[r, i]], w[r, order[r, i]]
+            weights[i] = w[r, order[r, i]]
             sums[i] = at_zero * weights[i]
         for i in range(n - 1 if rate else 0):
             factors[i] = decay((points[i + 1] - points[i]) * rate)
