@@ -26,6 +26,7 @@ from stochflow.laws.convert import LawLike, as_measure
 from stochflow.numerics.compiled import array
 
 _BIAS = 0.5  # The most bias that an estimate may show, in nats. A large KL may have a quarter.
+_VECTOR = 16  # numbers that torch works on at once
 
 
 def kl(mu: LawLike, nu: LawLike) -> Tensor:
@@ -133,7 +134,10 @@ def _divergences(below: np.ndarray, their_below: np.ndarray, counts: np.ndarray)
 
 
 def _cdf(nu: Law, edges: np.ndarray) -> np.ndarray:
-    return array(nu.cdf(torch.from_numpy(edges.ravel())), *edges.shape)
+    """torch rounds the last few of an array otherwise, so a row would depend on those beside it."""
+    flat = edges.ravel()
+    padded = np.concatenate([flat, flat[-1:].repeat(-len(flat) % _VECTOR)])
+    return array(nu.cdf(torch.from_numpy(padded)), -1)[: len(flat)].reshape(edges.shape)
 
 
 def _binned(mu: Measure, nu: Measure | Law) -> float:

@@ -60,7 +60,7 @@ class MeanFieldLangevin(Dynamics):
             None if prior is None else as_law(prior, "prior"),
             of_type("space", space, base=Space),
         )
-        if isinstance(self.sigma or self.temperature, Constant):
+        if self.is_isothermal:
             self._level(0.0)
 
     def _level(self, t: float) -> Number:
@@ -79,6 +79,11 @@ class MeanFieldLangevin(Dynamics):
     @property
     def interacts(self) -> bool:  # type: ignore[override]
         return self.functional.interacts
+
+    @property
+    def is_isothermal(self) -> bool:
+        """Whether the temperature is the same at all times."""
+        return isinstance(self.sigma or self.temperature, Constant)
 
     def temperature_at(self, t: float) -> Number:
         """τ at time t."""

@@ -30,6 +30,10 @@ class Metric(ABC):
     def __call__(self, snapshot: Snapshot) -> Tensor:
         """The value for each replica: `[...]`, or `[..., d]` for one per coordinate."""
 
+    def stacks(self, snapshot: Snapshot) -> bool:
+        """Whether a built-in gives the same bits for many records at once, stacked as replicas."""
+        return False
+
     def floor(self, snapshot: Snapshot, noise: Noise) -> float | None:
         """The value that a perfect sample of this size would show, if that is known."""
         return None

@@ -43,6 +43,9 @@ class Entropy(Metric):
     def __call__(self, snapshot: Snapshot) -> Tensor:
         return distances.entropy(snapshot.measure.detach())
 
+    def stacks(self, snapshot: Snapshot) -> bool:
+        return snapshot.measure.dimension == 1
+
 
 @attrs.frozen
 class FreeEnergy(Metric):

@@ -9,6 +9,7 @@ from torch import Tensor
 from stochflow import distances
 from stochflow.distances.transport import order
 from stochflow.dynamics.gaussian import ornstein_uhlenbeck
+from stochflow.dynamics.langevin import overdamped
 from stochflow.errors import InputError
 from stochflow.kernels import InverseMultiquadric, Kernel
 from stochflow.laws import Law, Measure, as_law
@@ -43,6 +44,11 @@ class Distance(Metric):
     def __call__(self, snapshot: Snapshot) -> Tensor:
         return self.between(snapshot.measure, self.law(snapshot))
 
+    def _sorts_against_one_law(self, snapshot: Snapshot) -> bool:
+        model, mu = snapshot.dynamics, snapshot.measure
+        is_still = self.target is not None or overdamped(model, "a distance").is_isothermal
+        return is_still and mu.dimension == 1 and not mu.space.period
+
     def floor(self, snapshot: Snapshot, noise: Noise) -> float | None:
         mu, target = snapshot.measure, self.law(snapshot)
         mu, law = (
@@ -70,6 +76,9 @@ class KL(Distance):
     def between(self, mu: Measure, target: Law) -> Tensor:
         return distances.kl(mu.detach() if mu.points.requires_grad else mu, target)
 
+    def stacks(self, snapshot: Snapshot) -> bool:
+        return self._sorts_against_one_law(snapshot)
+
 
 @attrs.frozen(eq=False)
 class Wasserstein(Distance):
@@ -80,6 +89,9 @@ class Wasserstein(Distance):
 
     def between(self, mu: Measure, target: Law) -> Tensor:
         return distances.wasserstein(mu, target, self.p)
+
+    def stacks(self, snapshot: Snapshot) -> bool:
+        return self._sorts_against_one_law(snapshot)
 
 
 @attrs.frozen(eq=False)

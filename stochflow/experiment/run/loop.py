@@ -20,6 +20,7 @@ from stochflow.experiment.run.chains import Chains, chain_count
 from stochflow.experiment.run.course import Course
 from stochflow.experiment.run.draws import draws_of
 from stochflow.experiment.run.meters import Meter
+from stochflow.experiment.run.observers import Observers
 from stochflow.experiment.run.records import Records
 from stochflow.experiment.run.selection.control import WeightedGuard
 from stochflow.experiment.run.setting import Setting
@@ -27,6 +28,7 @@ from stochflow.experiment.run.variants import Variants
 from stochflow.integrators import Integrator, State
 from stochflow.laws import Measure
 from stochflow.metrics import Snapshot
+from stochflow.metrics.base import MetricLike
 from stochflow.numerics.inputs import all_finite
 from stochflow.numerics.memory import require_memory
 
@@ -75,17 +77,19 @@ class Run:
 
         self._seen: tuple[State | None, Measure] = None, setting.start
         first = self.snapshot(*self.position)
-        self.meters = {
-            name: Meter(
-                name, metric, self.snapshot, first, self.stepper, setting.seeded(f"metric {name}")
-            )
-            for name, metric in e.metrics.items()
-        }
+
+        def new_meter(name: str, metric: MetricLike) -> Meter:
+            seeded = setting.seeded(f"metric {name}")
+            return Meter(name, metric, self.snapshot, first, self.stepper, seeded)
+
+        self.meters = {name: new_meter(name, metric) for name, metric in e.metrics.items()}
         self.records = Records(self.meters, self.position[1], self.timetable.records + 1)
         require_memory(
             "this run", 2 * self.records.bytes, "raise record_every, or give fewer times"
         )
         self.records.allocate()
+        in_blocks = self.timetable.records if self.timetable.every and not e.stop else 0
+        self.observers = Observers(self.meters, new_meter, self.course.start, first, in_blocks)
         independent = bool(e.metrics) and not e.dynamics.interacts
         followed = independent * chain_count(e.particles, e.replicas or 1, e.dimension)
         self.chains = Chains(followed, setting.start.weights)
@@ -171,7 +175,7 @@ class Run:
 
     def _other_variants(self) -> list[Variants]:
         """All that is compiled beside the stepper's own function."""
-        stages, meters = self.course.stages, self.meters.values()
+        stages, meters = self.course.stages, self.observers.compiled
         return [*(stage.variants for stage in stages), *(meter.variants for meter in meters)]
 
     def _record(self, step: int, state: State) -> None:
@@ -198,17 +202,14 @@ class Run:
 
     def _advance(self, step: int, state: State, last: int, keeps_draws: bool) -> tuple[int, State]:
         """Go towards step `last`, and stop at any record that needs Python."""
-        table, meters = self.timetable, self.meters.values()
+        table, observers = self.timetable, self.observers.programs()
         record = table.record(step)
-        is_compiled = all(meter.was_compiled and meter.variants.programs for meter in meters)
-        if meters and is_compiled and table.every and not self.experiment.stop:
-            observers = [meter.variants.programs[0] for meter in meters]
+        if observers and table.every and not self.experiment.stop:
             final = 0 if keeps_draws else table.record(table.steps)
             end = min(last, table.step_of(self.chains.next_due(record, final)))
             if reached := self.stepper.advance_observed(state, step, end, observers, table.every):
                 steps = range(table.step_of(record + 1), reached[0] + 1, table.every)
-                kept = (observer.kept(len(steps))[0] for observer in observers)
-                values = dict(zip(self.meters, kept, strict=True))
+                values = self.observers.values(len(steps))
                 self.records.extend(steps, [*map(table.time, steps)], values)
                 self.position = reached
                 return reached
