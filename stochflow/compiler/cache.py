@@ -61,10 +61,13 @@ class Cache:
         """`attempt()`, if that works and the subject's code cannot remember having been run."""
         if (proof := Proof(subject)).fault:
             return None
+        lasting, self.lasting = self.lasting, False  # one call repays no compilation
         try:
             outcome = attempt()
         except _WRONG_SIZE:  # any real error comes again with all the particles
             outcome = None
+        finally:
+            self.lasting = lasting
         if proof.is_current():
             return outcome
         proof.restore()
