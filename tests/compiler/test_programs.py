@@ -61,10 +61,24 @@ def triangular(x):
     return torch.linalg.solve_triangular(lower, x.mT, upper=False).mT
 
 
+def whitened(x):
+    z = x.tanh()
+    spread = z.mT @ z / x.shape[-2] + torch.eye(x.shape[-1])
+    return x @ torch.linalg.cholesky(spread) + x @ torch.linalg.cholesky(spread, upper=True)
+
+
+def normalised(x):
+    weight = matrix(1, x.shape[-1])[0]
+    return nn.layer_norm(x, x.shape[-1:], weight, -weight, 0.1) + nn.layer_norm(
+        x, x.shape[-2:], eps=1
+    )
+
+
 # Each maps [..., N, d] to the same shape.
 OPERATIONS = [
     *(torch.sin, torch.tanh, torch.sigmoid, torch.erf, torch.atan, nn.softplus, nn.gelu),
     *(in_place, through_a_reshape, masked, layers, likelihood, covariance, triangular),
+    *(whitened, normalised),
     lambda x: x * x / (1 + x.abs()),
     lambda x: (1 + x * x).log() - (-x * x).exp(),
     lambda x: torch.where(x > 0.1, x, 0.3 * x).clamp(-2, 3),
@@ -123,6 +137,29 @@ def test_each_operation_and_its_gradient(k, replicas, n, d):
         points(1, replicas, n, d),
     )
     close(compiled([x])[0], both(x), 1e-11)
+
+
+def test_a_matrix_that_is_no_longer_definite_is_left_to_torch():
+    def root(x):
+        return x @ torch.linalg.cholesky(torch.eye(2) + x.mean(0).diag_embed())
+
+    compiled = program(root, x := points(0, None, 40, 2))
+    close(compiled([x])[0], root(x))
+    assert not compiled.calls and compiled([x - 3]) is None
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+@pytest.mark.parametrize(("n", "d"), [(64, 10), (301, 6)])
+def test_a_loop_that_is_cut_at_its_functions_gives_the_same_sums(n, d, dtype):
+    def force(x):
+        r = (gaps(x).square().sum(-1, keepdim=True) + 0.1).sqrt()
+        height = (torch.where(r < 3, r.log(), r.cos()) - r).exp() * r
+        return (
+            (height * gaps(x) / r).sum(-2) + height.amax(-2) + (-(torch.cdist(x, x) ** 2)).exp() @ x
+        )
+
+    x, y = (points(seed, None, n, d).to(dtype) for seed in (0, 1))
+    close(program(force, x)([y])[0], force(y), 1e-12 if dtype is torch.float64 else 1e-4)
 
 
 @settings(max_examples=120)

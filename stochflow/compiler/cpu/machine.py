@@ -28,7 +28,9 @@ def _target() -> llvm.TargetMachine:
 
 def source(arguments: str, body: str, declarations: Sequence[str]) -> str:
     """A module with one function, named `run`."""
-    attributes = f'nounwind "min-legal-vector-width"="{8 * vector_bytes()}"'
+    attributes = (
+        f'nounwind alignstack({vector_bytes()}) "min-legal-vector-width"="{8 * vector_bytes()}"'
+    )
     return "\n".join([*declarations, f"define i64 @run({arguments}) {attributes} {{", body, "}"])
 
 

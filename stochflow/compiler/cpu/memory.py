@@ -222,6 +222,22 @@ class Memory:
         value = value.convert("zext", BYTE) if dtype is BOOL else value
         self.function.block.lines.append(f"store {value.widened(wide)}, {pointer}, align 1")
 
+    def set_aside(self, value: Value, turn: Value, turns: int) -> int:
+        """Store a value at each of so many turns of a loop, and give the place of them all."""
+        place = self.reserve(turns * self.function.lanes * value.dtype.itemsize)
+        self.function.block.lines.append(
+            f"store {value}, {self._aside(place, turn, value)}, align 1"
+        )
+        return place
+
+    def taken_back(self, place: int, turn: Value, like: Value) -> Value:
+        """What was set aside at this turn of an earlier loop."""
+        return self._read(self._aside(place, turn, like), like.dtype, turn.block, like.wide)
+
+    def _aside(self, place: int, turn: Value, like: Value) -> Value:
+        start = self.function.argument("scratch", POINTER).step(place, BYTE)
+        return start.step(turn * self.function.lanes, like.dtype)
+
     def accumulators(self, address: Address, terms: Terms) -> Value:
         """The pointer to a total's running values, one for each lane."""
         buffer = address.buffer

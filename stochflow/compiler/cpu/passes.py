@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from stochflow.compiler.cpu import machine
+from stochflow.compiler.cpu import fission, machine
 from stochflow.compiler.cpu.instructions import BOOL, F32, F64, I64, Block, Function, Value
 from stochflow.compiler.cpu.memory import Memory, Terms
 from stochflow.compiler.graph import elementary
@@ -22,6 +22,7 @@ from stochflow.compiler.graph.schedule import Loop
 _ARGUMENTS = "ptr %table, ptr %scratch, i64 %replica, i64 %tick, i64 %first, i64 %last"
 
 _REGISTERS = 2  # for each value, so that two chains of arithmetic overlap
+_MANY_SUMS = 8  # in one loop, which then has room for only one register each
 _TASK_OPERATIONS = 40_000  # enough for a task to outweigh its call
 _LONGEST_TASK = 512  # particles, whose noise and coordinates then stay in the first cache
 _MAX_PARTIAL_TOTALS = 2**20
@@ -60,7 +61,12 @@ def passes(outer: Loop, real: torch.dtype) -> list[Pass]:
     loops = [*outer.loops]
     if outer.statements:
         loops.append(Loop(None, outer, statements=outer.statements, operations=outer.operations))
-    return [_Printer(real).print(loop) for loop in loops]
+    return [_Printer(real, _registers(loop)).print(loop) for loop in loops]
+
+
+def _registers(loop: Loop) -> int:
+    sums = sum(goal.op in REDUCTIONS for goal in loop.goals)
+    return min([1 if sums >= _MANY_SUMS else _REGISTERS, *map(_registers, loop.loops)])
 
 
 class _Scope(NamedTuple):
@@ -70,9 +76,9 @@ class _Scope(NamedTuple):
 
 
 class _Printer:
-    def __init__(self, real: torch.dtype) -> None:
+    def __init__(self, real: torch.dtype, registers: int) -> None:
         self.function = Function(
-            min(_REGISTERS * machine.vector_bytes() // real.itemsize, LANES), real
+            min(registers * machine.vector_bytes() // real.itemsize, LANES), real
         )
         self.memory = Memory(self.function)
         self.scopes = [_Scope(Loop(None, None), self.function.entry, {})]
@@ -118,6 +124,17 @@ class _Printer:
             yield scope
             self.scopes.pop()
 
+    @contextlib.contextmanager
+    def _part(
+        self, loop: Loop, start: Value, stop: Value, kept: dict[Node, tuple[int, Value]]
+    ) -> Iterator[Value]:
+        """One part of a loop, which knows what earlier ones have kept. It gives its turn from 0."""
+        with self._inside(loop, start, stop) as scope:
+            turn = scope.block.counter - start
+            for node, (place, like) in kept.items():
+                scope.values[node] = self.memory.taken_back(place, turn, like)
+            yield turn
+
     def _body(self, loop: Loop) -> None:
         for inner in loop.loops:
             is_product = inner.goals[0].op == "each" and inner.goals[0].detail
@@ -142,15 +159,24 @@ class _Printer:
             ]
 
         def run(start: Value, stop: Value) -> list[Value]:
-            with self._inside(loop, start, stop) as scope:
+            kept: dict[Node, tuple[int, Value]] = {}
+            for nodes in parts:
+                with self._part(loop, start, stop, kept) as turn:
+                    for node in nodes:
+                        value = self.value(node)
+                        kept[node] = self.memory.set_aside(value, turn, fission.BLOCK), value
+            with self._part(loop, start, stop, kept):
                 self._body(loop)
-                return folded(scope.block, [self._term(goal, c) for goal, c in goals])
+                return folded(self.function.block, [self._term(goal, c) for goal, c in goals])
 
-        if loop.axis.extent > 2 * _FLOAT32_RUN and any(goal.dtype is F32 for goal, _ in goals):
-            with self.function.loop(start, stop, _FLOAT32_RUN) as block:
-                end = block.counter + _FLOAT32_RUN
-                parts = run(block.counter, (end < stop).where(end, stop))
-                totals = folded(block, [part.to(F64) for part in parts])
+        parts = fission.early_parts(loop) if self.jammed is None and self.memory.lanes else []
+        is_long = loop.axis.extent > 2 * _FLOAT32_RUN
+        if parts or (is_long and any(goal.dtype is F32 for goal, _ in goals)):
+            length = fission.BLOCK if parts else _FLOAT32_RUN
+            with self.function.loop(start, stop, length) as block:
+                end = block.counter + length
+                sums = run(block.counter, (end < stop).where(end, stop))
+                totals = folded(block, [part.to(F64) for part in sums])
             results = [total.to(goal.dtype) for total, (goal, _) in zip(totals, goals, strict=True)]
         else:
             results = run(start, stop)

@@ -191,6 +191,8 @@ def _mul(a: Node, b: Node) -> Node | None:
         return b * a
     if _is(a, 1):
         return b
+    if a is b and a.op == "sqrt" and _in_double_loop(a):  # as in cdist(x, y) ** 2
+        return (a.args[0] < 0).where(np.nan, a.args[0])
     (u, p), (v, q) = _factored(a), _factored(b)
     if a.op == "constant":
         movable = abs(v) == 1 or 1 / _MOVABLE < abs(a.detail) < _MOVABLE

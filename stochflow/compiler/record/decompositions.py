@@ -181,6 +181,38 @@ def solve_triangular(
     return torch.stack([solved[row] for row in sorted(solved)], -2)
 
 
+def cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+    """Column by column, for a small matrix. One that is not definite is left to torch."""
+    if not 0 < a.shape[-1] <= SHORT or not a.is_floating_point():
+        return NotImplemented
+    rest, columns, pivots = a.mT if upper else a, [], []
+    for k in range(a.shape[-1]):
+        pivots.append(rest[..., k, k])
+        columns.append(column := rest[..., k] / pivots[-1].sqrt().unsqueeze(-1))
+        rest = rest - column.unsqueeze(-1) * column.unsqueeze(-2)
+    if not (torch.stack(pivots, -1) > 0).all():
+        return NotImplemented
+    lower = torch.stack(columns, -1).tril()
+    return lower.mT if upper else lower, a.new_zeros(a.shape[:-2], dtype=torch.int32)
+
+
+def layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Any:
+    mean = x.mean(dims := [*range(-len(shape), 0)], keepdim=True)
+    scale = (var(x, dims, correction=0, keepdim=True) + eps).rsqrt()
+    out = (x - mean) * scale * (1 if weight is None else weight)
+    return out if bias is None else out + bias, mean, scale
+
+
+def layer_norm_backward(
+    g: Tensor, x: Tensor, shape: Sequence[int], mean: Tensor, scale: Tensor, *rest: Any
+) -> Any:
+    weight, _, wanted = rest
+    if any(wanted[1:]):
+        return NotImplemented
+    g, z, dims = g if weight is None else g * weight, (x - mean) * scale, [*range(-len(shape), 0)]
+    return scale * (g - g.mean(dims, True) - z * (g * z).mean(dims, True)), None, None
+
+
 def _loss(values: Tensor, reduction: int) -> Tensor:
     return values if reduction == 0 else values.mean() if reduction == 1 else values.sum()
 
@@ -248,6 +280,10 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "baddbmm": _affine(torch.bmm),
     "linalg_cross": cross,
     "linalg_solve_triangular": solve_triangular,
+    "linalg_cholesky_ex": cholesky,
+    "_linalg_check_errors": lambda info, *_, **__: NotImplemented if info.any() else None,
+    "native_layer_norm": layer_norm,
+    "native_layer_norm_backward": layer_norm_backward,
     "_cdist_forward": cdist,
     "_euclidean_dist": cdist,
     "_cdist_backward": cdist_backward,
