@@ -46,28 +46,15 @@ def ornstein_uhlenbeck():
     return Race(ours(sf.functionals.Quadratic(0.02), x0, 5000), {"diffrax": (diffrax, 2000)}, 2)
 
 
-def with_metrics():
-    x0, law = cloud(10_000, scale=1), stats.norm(0, 5)
-    quantiles, edges = law.ppf((np.arange(10_000) + 0.5) / 10_000), np.linspace(-20, 20, 44)
-    masses = np.diff(law.cdf(edges))
-
-    def record(x):
-        x = np.sort(x)
-        p = np.diff(np.searchsorted(x, edges)) / len(x)
-        distances = [
-            ot.wasserstein_1d(x, quantiles, p=order, require_sort=False) for order in (1, 2)
-        ]
-        return (p[p > 0] * np.log(p[p > 0] / masses[p > 0])).sum(), distances
-
-    target = torch.distributions.Normal(0.0, 5.0)
+def with_metrics(peer, record, goal):
+    x0, target = cloud(10_000, scale=1), torch.distributions.Normal(0.0, 5.0)
     metrics = {"KL": sf.metrics.KL(target)} | {
         f"W{p}": sf.metrics.Wasserstein(target, p) for p in (1, 2)
     }
-    script = peers.numpy_euler(lambda x: -x / 50, SIGMA, x0[:, 0], DT, 300, record)
+    quantiles = stats.norm(0, 5).ppf((np.arange(10_000) + 0.5) / 10_000)
+    script = peers.numpy_euler(lambda x: -x / 50, SIGMA, x0[:, 0], DT, 300, record(quantiles))
     return Race(
-        ours(sf.functionals.Quadratic(0.02), x0, 3000, metrics=metrics),
-        {"NumPy with POT": (script, 300)},
-        8,
+        ours(sf.functionals.Quadratic(0.02), x0, 3000, metrics=metrics), {peer: (script, 300)}, goal
     )
 
 
@@ -82,14 +69,24 @@ def cosine(n, steps):
             10,
         )
     drifts = {
-        name: peers.cosine_features(COEFFICIENTS, ATOMS, name != "JAX")
-        for name in ("JAX", "JAX by recurrence")
+        "JAX": peers.cosine_features(COEFFICIENTS, ATOMS),
+        "JAX by powers": peers.cosine_powers(COEFFICIENTS, ATOMS),
     }
     solves = {
         name: (peers.jax_euler(f, SIGMA, x0[:, 0], DT, steps // 10), steps // 10)
         for name, f in drifts.items()
     }
-    return Race(ours(mmd, x0, steps, [(f, x0[:, 0]) for f in drifts.values()]), solves, 4)
+    return Race(ours(mmd, x0, steps, [(f, x0[:, 0]) for f in drifts.values()]), solves, 8)
+
+
+def weighted(functional, d, steps):
+    x0 = cloud(10_000, d, 1)
+    dynamics = sf.dynamics.MeanFieldLangevin(functional, SIGMA)
+    unequal, equal = (
+        (sf.Experiment(dynamics, sf.Measure(x0, weights), dt=DT, steps=steps, seed=0).run, steps)
+        for weights in (np.random.default_rng(2).uniform(0.5, 1.5, len(x0)), None)
+    )
+    return Race(unequal, {"equal weights": equal}, 0.8)
 
 
 def gaussian(d, steps, target):
@@ -176,7 +173,12 @@ def line_distance():
 
 RACES = {
     "Ornstein–Uhlenbeck, N = 10⁴": ornstein_uhlenbeck,
-    "The same with KL, W1 and W2 at every step": with_metrics,
+    "The same with KL, W1 and W2 at every step": partial(
+        with_metrics, "NumPy with POT", peers.pot_metrics, 8
+    ),
+    "The same, against a script that shares one sort": partial(
+        with_metrics, "NumPy", peers.sorted_metrics, None
+    ),
     "Cosine MMD, N = 100": partial(cosine, 100, 10_000),
     "Cosine MMD, N = 10⁴": partial(cosine, 10_000, 4000),
     "Cosine MMD, N = 10⁶": partial(cosine, 10**6, 100),
@@ -204,6 +206,16 @@ RACES = {
     },
     "Two-layer network, 1,000 neurons and samples": network,
     "W2 on the line, N = 10⁶, one distance": line_distance,
+    **{
+        f"Weighted particles, {name}, N = 10⁴": partial(weighted, *case)
+        for name, case in {
+            "a user's potential": (sf.functionals.Potential(double_well), 1, 10_000),
+            "a user's value": (Spread(), 2, 5000),
+            "cosine MMD": (sf.functionals.MMD(sf.kernels.Cosine(COEFFICIENTS), ATOMS), 1, 4000),
+            "Laplace MMD": (sf.functionals.MMD(sf.kernels.Laplace(), ATOMS), 1, 1000),
+            "all pairs in d = 5": (sf.functionals.Interaction(sf.kernels.Gaussian()), 5, 8),
+        }.items()
+    },
 }
 
 if __name__ == "__main__":

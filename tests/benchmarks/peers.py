@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import lineax
 import numpy as np
+import ot
 import torch
 import torchsde
 
@@ -41,6 +42,32 @@ def diffrax_euler(drift, sigma, x0, dt, steps):
         ).ys
 
     return lambda: solve(x0, jax.random.key(0)).block_until_ready()
+
+
+def diffrax_adaptive(solver, drift, diffusion, x0, until, apart):
+    """`solve(tolerance)` gives the last points, with steps of their own if they are `apart`.
+
+    The drift is Stratonovich's. The Brownian tree is as shallow as steps of `until` / 1,024 allow.
+    """
+    is_plain = isinstance(solver, diffrax.Heun)
+    area = diffrax.BrownianIncrement if is_plain else diffrax.SpaceTimeLevyArea
+
+    def path(x0, key, tolerance):
+        tree = diffrax.VirtualBrownianTree(0, until, until / 1024, x0.shape, key, area)
+        terms = diffrax.MultiTerm(
+            diffrax.ODETerm(lambda t, x, _: drift(x)),
+            diffrax.ControlTerm(lambda t, x, _: lineax.DiagonalLinearOperator(diffusion(x)), tree),
+        )
+        controller = diffrax.PIDController(
+            tolerance, tolerance, 0.1, 0.3, dtmin=until / 1024, error_order=2
+        )
+        options = {"stepsize_controller": controller, "adjoint": diffrax.ForwardMode()}
+        return diffrax.diffeqsolve(terms, solver, 0, until, until / 64, x0, **options).ys[0]
+
+    x0, key = jnp.asarray(x0), jax.random.key(0)
+    keys = jax.random.split(key, len(x0)) if apart else key
+    solve = jax.jit(jax.vmap(path, (0, 0, None)) if apart else path)
+    return lambda tolerance: np.asarray(solve(x0, keys, tolerance))
 
 
 def jax_euler(drift, sigma, x0, dt, steps):
@@ -76,16 +103,12 @@ def cosine_pairwise(coefficients, atoms):
     return lambda x: pull(x, x) - pull(x, atoms)
 
 
-def cosine_features(coefficients, atoms, recurrence):
+def cosine_features(coefficients, atoms):
     """All waves are stored once, so that XLA does not compute them again for each use."""
     k = np.arange(1, len(coefficients))
 
     def waves(x):
-        if not recurrence:
-            return jnp.cos(k[:, None] * x), jnp.sin(k[:, None] * x)
-        first = jax.lax.optimization_barrier(jnp.exp(1j * x))
-        powers = jnp.stack([first ** int(n) for n in k])
-        return powers.real, powers.imag
+        return jnp.cos(k[:, None] * x), jnp.sin(k[:, None] * x)
 
     def drift(x):
         (cos, sin), (a, b) = jax.lax.optimization_barrier(waves(x)), waves(jnp.asarray(atoms))
@@ -95,6 +118,44 @@ def cosine_features(coefficients, atoms, recurrence):
         ) @ cos
 
     return drift
+
+
+def cosine_powers(coefficients, atoms):
+    """Each wave is the last times the first, in one fused loop with no array of all waves."""
+
+    def drift(x):
+        first, theirs = jnp.exp(1j * x), np.exp(1j * atoms)
+        wave, total = first, 0
+        for k, c in enumerate(coefficients[1:], 1):
+            gap = wave.mean() - (theirs**k).mean()
+            total, wave = total + k * c * (wave * gap.conj()).imag, wave * first
+        return total
+
+    return drift
+
+
+def pot_metrics(target):
+    """KL on a fixed histogram, and POT's W1 and W2 to a sample."""
+    masses, edges = np.histogram(target, 100)
+
+    def record(x):
+        counts = np.histogram(x, edges)[0]
+        p, q = (z[(counts > 0) & (masses > 0)] for z in (counts, masses))
+        return p @ np.log(p / q), ot.emd2_1d(x, target, metric="cityblock"), ot.emd2_1d(x, target)
+
+    return record
+
+
+def sorted_metrics(target):
+    """The same from one sort, for equal weights and a sorted target of the same size."""
+    edges = np.r_[-np.inf, target[len(target) // 40 :: len(target) // 40], np.inf]
+
+    def record(x):
+        x = np.sort(x)
+        p, gaps = np.diff(np.searchsorted(x, edges)) / len(x), x - target
+        return p[p > 0] @ np.log(40 * p[p > 0]), abs(gaps).mean(), gaps @ gaps / len(x)
+
+    return record
 
 
 def signed(x, atoms, library):

@@ -32,11 +32,12 @@ def duration(seconds):
     return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
 
 
-def report(races):
-    """Run the races whose names contain one of the command's arguments, or all of them."""
+def report(races, words=None):
+    """Run the races whose names contain one of the words, or else of the command's arguments."""
+    words = sys.argv[1:] if words is None else words
     print("| Work | stochflow | Peers | Ratio | Target |\n| --- | --- | --- | --- | --- |")
     for name, build in races.items():
-        if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
+        if words and not any(word in name for word in words):
             continue
         race = build()
         times = measure(race)

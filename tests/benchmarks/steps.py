@@ -1,7 +1,9 @@
-"""How well the error from the time step is controlled, on generated models.
+"""How well the error from the time step is controlled, and what that costs.
 
 python -m tests.benchmarks.steps until FIRST COUNT    # are the laws within rtol?
 python -m tests.benchmarks.steps fixed FIRST COUNT    # which fixed steps are refused?
+python -m tests.benchmarks.steps diffrax [WORD...]    # until= against its adaptive solvers
+python -m tests.benchmarks.steps screen [WORD...]     # what does the screen cost a quiet run?
 """
 
 import sys
@@ -10,6 +12,7 @@ import time
 import numpy as np
 
 import stochflow as sf
+from tests.benchmarks.race import report
 from tests.benchmarks.step_models import log_uniform, model
 
 PARTICLES, RECORDS = 40_000, 8
@@ -84,5 +87,11 @@ def fixed(numbers):
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[2:])
-    {"until": until, "fixed": fixed}[sys.argv[1]](range(first, first + count))
+    command, *words = sys.argv[1:]
+    if command in ("until", "fixed"):
+        first, count = map(int, words)
+        {"until": until, "fixed": fixed}[command](range(first, first + count))
+    else:
+        from tests.benchmarks import step_races  # only these need the peers
+
+        report(step_races.RACES[command], words)
