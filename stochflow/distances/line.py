@@ -46,7 +46,7 @@ def rows(mu: Measure) -> tuple[np.ndarray, np.ndarray]:
     """`in_order` for a measure on the line, with a row for each replica."""
 
     def sort() -> tuple[np.ndarray, np.ndarray]:
-        x = np.array(mu.points.numpy(force=True), precision(mu.points), order="C")
+        x: np.ndarray = np.array(mu.points.numpy(force=True), precision(mu.points), order="C")
         return in_order(x.reshape(-1, mu.size), row_weights(mu))
 
     return mu.remember("rows", sort)

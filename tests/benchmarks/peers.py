@@ -59,7 +59,7 @@ def diffrax_adaptive(solver, drift, diffusion, x0, until, apart):
             diffrax.ControlTerm(lambda t, x, _: lineax.DiagonalLinearOperator(diffusion(x)), tree),
         )
         controller = diffrax.PIDController(
-            tolerance, tolerance, 0.1, 0.3, dtmin=until / 1024, error_order=2
+            tolerance, tolerance, pcoeff=0.1, icoeff=0.3, dtmin=until / 1024, error_order=2
         )
         options = {"stepsize_controller": controller, "adjoint": diffrax.ForwardMode()}
         return diffrax.diffeqsolve(terms, solver, 0, until, until / 64, x0, **options).ys[0]
