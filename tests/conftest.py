@@ -1,3 +1,4 @@
+import importlib
 import os
 
 import hypothesis
@@ -6,6 +7,10 @@ import hypothesis
 if "PYTEST_XDIST_WORKER" in os.environ:
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = "1"
+
+# Without a GPU, Triton's kernels run in its interpreter. It must be told before it is imported.
+if not importlib.import_module("torch").cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 hypothesis.settings.register_profile(
     "suite",

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from stochflow.compiler import timeline
 from stochflow.compiler.cache import Cache, cached, caching
-from stochflow.compiler.cpu.frame import Frame
-from stochflow.compiler.cpu.program import Program
+from stochflow.compiler.frame import Frame, obstacle_on
 from stochflow.compiler.graph.buffers import MAX_TICKS, Sizes
 from stochflow.compiler.graph.nodes import Node, Unsupported, in_order
+from stochflow.compiler.program import Program
 from stochflow.compiler.record import recording
 from stochflow.compiler.record.clock import followed
 from stochflow.compiler.record.purity import Proof
@@ -39,6 +39,7 @@ __all__ = [
     "caching",
     "followed",
     "in_order",
+    "obstacle_on",
     "opaque",
     "record",
 ]

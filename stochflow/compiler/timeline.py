@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from stochflow.compiler.cpu.frame import Frame
-from stochflow.compiler.cpu.program import Program
+from stochflow.compiler.frame import Frame
 from stochflow.compiler.graph.nodes import Unsupported
+from stochflow.compiler.program import Program
 from stochflow.compiler.record.recording import Recording
 
 TICKS = 2**50
@@ -32,7 +32,7 @@ def scanned(
     first = record(0)
     if not (first.reads("time") or first.clock.conditions):
         return None
-    frame = Frame([x], first.sizes)
+    frame = Frame([x.cpu()], first.sizes)  # the points are few, and a GPU's code is slow to build
     for side in (0, 1):
         frame.put([x], side)
     programs = [Program(first, frame, steps=False, ticks=_MOST)]
@@ -45,7 +45,8 @@ def scanned(
         programs.append(Program(record(tick), frame, steps=False, ticks=_MOST))
         return programs[-1]
 
-    work = sum(job.extent * job.work for job in programs[0].passes) + 1e5 * len(programs[0].calls)
+    work = sum(loop.extent * loop.work() for loop in programs[0].passes)
+    work += 100_000 * len(programs[0].calls)
     size = int(np.clip(2 ** int(np.log2(_SCAN_WORK / (work + 1))), _FEWEST, _MOST))
     grid = range(TICKS // size // 2, TICKS, TICKS // size)
     edges, values, done, tick, program = list[int](), list[np.ndarray](), 0, 0, programs[0]

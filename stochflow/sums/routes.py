@@ -136,8 +136,8 @@ class _Sum:
         """Why only torch can do this sum."""
         if not self.cache.compiled:
             return "compiled=False"
-        if not self.x.is_cpu:
-            return f"it is on {self.x.device}"
+        if obstacle := compiler.obstacle_on(self.x.device):
+            return obstacle
         if self.followed and (self.gradient or not self.form.symmetric):
             return "autograd follows it"
         if not self.cache.is_recording and is_fitted(self.form.kernel, self.x):

@@ -9,11 +9,12 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import attrs
+import numpy as np
 import torch
 
 from stochflow.compiler.cpu.instructions import BOOL, BYTE, F64, I32, I64, POINTER, Function, Value
-from stochflow.compiler.graph.buffers import LANES, Address, Buffer, padded
-from stochflow.compiler.graph.nodes import Node, Unsupported
+from stochflow.compiler.graph.buffers import LANES, Address, Buffer, padded, within_replica
+from stochflow.compiler.graph.nodes import Node
 from stochflow.numerics.philox import OVERRUN
 
 Terms = list[tuple[Node, int, Value]]
@@ -21,6 +22,13 @@ Terms = list[tuple[Node, int, Value]]
 
 _LINE = 64  # bytes
 _INTERLEAVED = 4  # coordinates
+
+
+def aligned_zeros(size: int, dtype: torch.dtype) -> np.ndarray:
+    """Zeros that start on a cache line. A vector may be read from any of them."""
+    kind = np.dtype(str(dtype).removeprefix("torch."))
+    memory = np.zeros(size + LANES + _LINE, kind)
+    return memory[-memory.ctypes.data % _LINE // kind.itemsize :][: size + LANES]
 
 
 @attrs.define(eq=False)
@@ -160,11 +168,8 @@ class Memory:
         return value.differs(0) if dtype is BOOL else value
 
     def _noise(self, address: Address, terms: Terms, block: Any) -> Value:
-        buffer, dtype, size = address.buffer, address.buffer.dtype, address.buffer.source.size
-        own = [term for term in terms if (term[0].op, term[1]) == ("replica", size)]
-        if buffer.size > size and not own:
-            raise Unsupported("it uses the noise of one replica in another")
-        terms = [term for term in terms if term not in own]
+        buffer, dtype = address.buffer, address.buffer.dtype
+        terms = within_replica(buffer, terms)
         stride, rest = self._split(address, terms)
         if stride < 0 or any(value.wide for *_, value in rest):
             stride, rest = 0, terms

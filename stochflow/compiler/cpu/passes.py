@@ -4,9 +4,8 @@ The particles lie across the lanes of a vector. Every other axis is an ordinary 
 """
 
 import contextlib
-import math
-import operator
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -14,9 +13,9 @@ import torch
 from stochflow.compiler.cpu import fission, machine
 from stochflow.compiler.cpu.instructions import BOOL, F32, F64, I64, Block, Function, Value
 from stochflow.compiler.cpu.memory import Memory, Terms
-from stochflow.compiler.graph import elementary
 from stochflow.compiler.graph.buffers import LANES, terms_of
-from stochflow.compiler.graph.nodes import FUNCTIONS, REDUCTIONS, Node
+from stochflow.compiler.graph.nodes import REDUCTIONS, Node
+from stochflow.compiler.graph.operations import FOLDS, elementwise, term_of
 from stochflow.compiler.graph.schedule import Loop
 
 _ARGUMENTS = "ptr %table, ptr %scratch, i64 %replica, i64 %tick, i64 %first, i64 %last"
@@ -27,19 +26,6 @@ _TASK_OPERATIONS = 40_000  # enough for a task to outweigh its call
 _LONGEST_TASK = 512  # particles, whose noise and coordinates then stay in the first cache
 _MAX_PARTIAL_TOTALS = 2**20
 _FLOAT32_RUN = 128  # terms that are added in a row, before their sum joins the others in float64
-
-_OPERATIONS: dict[str, Callable[..., Value]] = {
-    **{op: getattr(operator, op) for op in ("add", "sub", "mul", "xor", "abs", "lt", "le")},
-    **{op: getattr(elementary, op) for op in (*FUNCTIONS, "maximum")},
-    "div": operator.truediv,
-    "quotient": operator.truediv,
-    "and": operator.and_,
-    "or": operator.or_,
-    "eq": Value.equals,
-    "ne": Value.differs,
-    "select": Value.where,
-}
-_FOLDS = {"sum": (0, operator.add), "max": (-math.inf, elementary.maximum)}
 
 
 class Pass(NamedTuple):
@@ -56,12 +42,9 @@ class Pass(NamedTuple):
     work: int
 
 
-def passes(outer: Loop, real: torch.dtype) -> list[Pass]:
-    """A pass for each loop inside `outer`, and then one for its own statements."""
-    loops = [*outer.loops]
-    if outer.statements:
-        loops.append(Loop(None, outer, statements=outer.statements, operations=outer.operations))
-    return [_Printer(real, _registers(loop)).print(loop) for loop in loops]
+def printed(loop: Loop, real: torch.dtype) -> Pass:
+    """The pass, for particles of this dtype."""
+    return _Printer(real, _registers(loop)).print(loop)
 
 
 def _registers(loop: Loop) -> int:
@@ -155,7 +138,7 @@ class _Printer:
 
         def folded(block: Block, terms: list[Value]) -> list[Value]:
             return [
-                block.fold(x, *_FOLDS[goal.op]) for x, (goal, _) in zip(terms, goals, strict=True)
+                block.fold(x, *FOLDS[goal.op]) for x, (goal, _) in zip(terms, goals, strict=True)
             ]
 
         def run(start: Value, stop: Value) -> list[Value]:
@@ -167,7 +150,8 @@ class _Printer:
                         kept[node] = self.memory.set_aside(value, turn, fission.BLOCK), value
             with self._part(loop, start, stop, kept):
                 self._body(loop)
-                return folded(self.function.block, [self._term(goal, c) for goal, c in goals])
+                terms = [term_of(goal, functools.partial(self.value, copy=c)) for goal, c in goals]
+                return folded(self.function.block, terms)
 
         parts = fission.early_parts(loop) if self.jammed is None and self.memory.lanes else []
         is_long = loop.axis.extent > 2 * _FLOAT32_RUN
@@ -209,7 +193,7 @@ class _Printer:
             memory.store(node.detail, self._terms(node, copy), value)
         else:
             assert memory.active
-            start, combine = _FOLDS[node.detail.buffer.source]
+            start, combine = FOLDS[node.detail.buffer.source]
             term = memory.active.where(value.to(F64), start)
             pointer = memory.accumulators(node.detail, self._terms(node, copy))
             memory.update(pointer, lambda before: combine(before, term))
@@ -227,25 +211,6 @@ class _Printer:
             )
         return value
 
-    def _arithmetic(self, node: Node, copy: int) -> Value:
-        """A product is fused with the sum that uses it. Left to LLVM, that would depend on its
-        other uses, and so watching a value would change the last bits of a run. A difference is
-        not fused, so that c x − c y is exactly zero where x = y, as a distance needs.
-        """
-        first, second = node.args
-        if node.op == "add" and "mul" in (first.op, second.op):
-            product, rest = (second, first) if second.op == "mul" else (first, second)
-            a, b, c = (self.value(part, copy) for part in (*product.args, rest))
-            return a.apply("fmuladd", b, c)
-        return self.value(first, copy).rounded(node.op, self.value(second, copy))
-
-    def _term(self, goal: Node, copy: int) -> Value:
-        """The term of a sum, which may be fused with the addition."""
-        term = goal.args[1]
-        if goal.op == "sum" and term.op == "mul":
-            return self.value(term.args[0], copy) * self.value(term.args[1], copy)
-        return self.value(term, copy)
-
     def _computed(self, node: Node, scope: _Scope, copy: int) -> Value:
         op = node.op
         if op == "load":
@@ -254,15 +219,4 @@ class _Printer:
             return self.memory.constant(node.detail, node.dtype)
         if op in ("replica", "tick"):
             return self.function.argument(op, I64)
-        if op in ("add", "sub", "mul") and node.dtype.is_floating_point:
-            return self._arithmetic(node, copy)
-        first, *others = [self.value(argument, copy) for argument in node.args]
-        if op == "cast":
-            return first.to(node.dtype)
-        if op == "clamp":
-            last = self.memory.integer(node.extent - 1)
-            return (first < 0).where(0, (first > last).where(last, first))
-        if first.dtype is BOOL and op in ("lt", "le", "maximum"):  # as signed numbers, true is −1
-            result = _OPERATIONS[op](first.to(I64), others[0].to(I64))
-            return result.differs(0)
-        return _OPERATIONS[op](first, *others) if op in _OPERATIONS else first.apply(op, *others)
+        return elementwise(node, lambda argument: self.value(argument, copy))

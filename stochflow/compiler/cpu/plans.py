@@ -1,20 +1,17 @@
 """Binds printed passes to machine code and to memory, in the tables that the driver reads."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from stochflow.compiler.backend import Bindings
 from stochflow.compiler.cpu import driver, machine
-from stochflow.compiler.cpu.frame import allocate
-from stochflow.compiler.cpu.memory import Window
-from stochflow.compiler.cpu.passes import Pass
-from stochflow.compiler.graph.buffers import Buffer
+from stochflow.compiler.cpu.memory import Window, aligned_zeros
+from stochflow.compiler.cpu.passes import Pass, printed
+from stochflow.compiler.graph.schedule import Loop
 from stochflow.numerics.philox import WORKSPACE
-
-Locate = Callable[[Buffer, int], np.ndarray]
-"""The memory of a buffer, while a step reads this side of the state."""
 
 _NEVER = 2**62
 _NOISE_WORK = 70  # operations for one normal number
@@ -22,24 +19,15 @@ _OPERATIONS_A_NANOSECOND = 3
 
 
 class Plan:
-    """Passes that run one after another. No pass writes to the inputs that are `unchanged`."""
+    """Passes that run one after another."""
 
-    def __init__(
-        self,
-        jobs: Sequence[Pass],
-        locate: Locate,
-        replicas: int | None,
-        seed: tuple[int, int, int],
-        unchanged: Collection[int] = (),
-    ) -> None:
-        self.jobs, self.replicas, self._locate, self._turn = (
-            jobs,
-            replicas or 1,
-            locate,
-            np.array([0] * 7 + [*seed]),
-        )
+    def __init__(self, passes: Sequence[Loop], bindings: Bindings) -> None:
+        jobs = [printed(loop, bindings.real) for loop in passes]
+        self.replicas, self._locate = bindings.replicas or 1, bindings.locate
+        self._turn = np.array([0] * 7 + [*bindings.seed])
         self._owned: list[Any] = []  # what the tables hold only the addresses of
-        self.order = _order(jobs, replicas is not None, unchanged)
+        self.order = _order(jobs, bindings.replicas is not None, bindings.unchanged)
+        self.is_independent = self.order == driver.APART
         table = np.array([self._row(job) for job in jobs], driver.PASS)
         self.work = self.replicas * int(table["work"].sum())
         self._entry = (self._address(table), len(jobs), self.replicas, self.order)
@@ -89,16 +77,12 @@ class Plan:
     def run(
         self, first: int, last: int, origin: int, then: tuple["Plan", ...] = (), every: int = 1
     ) -> bool:
-        """Take the steps, of which `origin` has tick 0, and say whether nothing was in doubt.
-
-        The plans in `then` follow each step that ends at a multiple of `every`.
-        """
         threads = torch.get_num_threads()
         if (threads, then) not in self._calls:
             size = max(plan._scratch_size for plan in (self, *then))
             self._calls[threads, then] = (
                 np.array([plan._entry for plan in (self, *then)], driver.PLAN),
-                allocate(threads * size, torch.uint8)[: threads * size].reshape(threads, size),
+                aligned_zeros(threads * size, torch.uint8)[: threads * size].reshape(threads, -1),
                 np.zeros(threads, np.int64),
             )
         plans, scratch, doubts = self._calls[threads, then]

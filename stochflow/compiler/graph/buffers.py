@@ -8,7 +8,7 @@ import torch
 
 from stochflow.compiler.graph.algebra import Graph
 from stochflow.compiler.graph.indices import Affine, Index
-from stochflow.compiler.graph.nodes import Node
+from stochflow.compiler.graph.nodes import Node, Unsupported
 
 LANES = 32
 """No back end takes more particles at once in a row of memory, so rows are padded to this."""
@@ -84,6 +84,12 @@ class Layout(NamedTuple):
     lane: int | None
     by_replica: bool
 
+    def with_ticks(self, ticks: int | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shape and the strides, after a leading axis of `ticks` if there is one."""
+        if ticks is None:
+            return self.shape, self.strides
+        return (ticks, *self.shape), (self.size, *self.strides)
+
 
 def padded(extent: int) -> int:
     """The length of a row. Rows that are whole pages apart would evict each other."""
@@ -115,3 +121,12 @@ def access(graph: Graph, op: str, buffer: Buffer, index: Index, *last: Node) -> 
 def terms_of(node: Node) -> list[tuple[Node, int]]:
     """The atoms in the address of a load or a store, with their coefficients."""
     return list(zip(node.args, node.detail.coefficients, strict=False))
+
+
+def within_replica(noise: Buffer, terms: list[Any]) -> list[Any]:
+    """The terms of a place in the noise, less the one that picks the replica."""
+    size = noise.source.size
+    rest = [term for term in terms if (term[0].op, term[1]) != ("replica", size)]
+    if noise.size > size and len(rest) == len(terms):
+        raise Unsupported("it uses the noise of one replica in another")
+    return rest

@@ -5,7 +5,7 @@ the last place. Results below the smallest normal number are zero. Where a formu
 as for the sine of 10²⁰, it calls `doubt`, and torch takes that step.
 
 The argument is a back end's own value. It needs Python's operators, `single` for float32, and
-the methods `where`, `apply`, `fma`, `bits`, `real` and `doubt`.
+the methods `like`, `where`, `apply`, `fma`, `bits`, `real` and `doubt`.
 """
 
 import functools
@@ -29,6 +29,8 @@ _SERIES: dict[str, tuple[Callable[[int], float], tuple[float, float], tuple[int,
     "artanh": (lambda k: 2 / (2 * k + 3), (0, 0.0295), (7, 3)),
     "sin": (lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 3), (0, 0.62), (6, 3)),
     "cos": (lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 2), (0, 0.62), (7, 4)),
+    "wide sin": (lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 3), (0, 2.47), (8, 4)),
+    "wide cos": (lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 2), (0, 2.47), (8, 5)),
     "atan": (lambda k: (-1) ** (k + 1) / (2 * k + 3), (0, 0.172), (11, 5)),
     "erf": (lambda k: (-1) ** k / math.factorial(k) / (2 * k + 1), (0, 0.25), (9, 5)),
 }
@@ -105,17 +107,23 @@ def tanh(x: Value) -> Value:
     return (grown / (grown + 2)).apply("copysign", x)
 
 
+def log_of_normal(x: Value, doublings: Any = 0) -> Value:
+    """log(x / 2^doublings), for an x that is positive, finite and not subnormal."""
+    mantissa, bias = _format(x)
+    root_half = 0x3F3504F3 if x.single else 0x3FE6A09E667F3BCD
+    bits = x.bits() + ((bias << mantissa) - root_half)
+    near_one = ((bits & (2**mantissa - 1)) + root_half).real()  # in [√½, √2)
+    shifted = ((bits >> mantissa) | ((bias + mantissa) << mantissa)).real()
+    exponent = shifted - (doublings + (2**mantissa + bias))
+    s = (near_one - 1) / (near_one + 1)
+    return exponent * _LOG2 + s * (2 + s * s * _series("artanh", s * s))
+
+
 def log(x: Value) -> Value:
     mantissa, bias = _format(x)
     subnormal = x < 2.0 ** (1 - bias)
-    root_half = 0x3F3504F3 if x.single else 0x3FE6A09E667F3BCD
-    bits = subnormal.where(x * 2.0**mantissa, x).bits() + ((bias << mantissa) - root_half)
-    near_one = ((bits & (2**mantissa - 1)) + root_half).real()  # in [√½, √2)
-    exponent = ((bits >> mantissa) | ((bias + mantissa) << mantissa)).real() - (2**mantissa + bias)
-    s = (near_one - 1) / (near_one + 1)
-    value = subnormal.where(exponent - mantissa, exponent) * _LOG2 + s * (
-        2 + s * s * _series("artanh", s * s)
-    )
+    raised = subnormal.where(x * 2.0**mantissa, x)
+    value = log_of_normal(raised, subnormal.where(x.like(mantissa), 0))
     special = x.equals(0).where(-math.inf, (x < 0).where(math.nan, x))
     return ((x > 0) & (x < math.inf)).where(value, special)
 
@@ -170,6 +178,12 @@ def sin(x: Value) -> Value:
 
 def cos(x: Value) -> Value:
     return _on_circle(x, 1)
+
+
+def half_circle(x: Value) -> tuple[Value, Value]:
+    """The cosine and the sine of an angle of at most π/2 in size."""
+    square = x * x
+    return 1 + square * _series("wide cos", square), x + x * square * _series("wide sin", square)
 
 
 def atan2(y: Value, x: Value) -> Value:

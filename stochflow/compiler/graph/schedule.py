@@ -41,10 +41,25 @@ class Loop:
             yield loop
             loop = loop.parent
 
+    def within(self) -> Iterator["Loop"]:
+        """This loop and all those inside it."""
+        yield self
+        for loop in self.loops:
+            yield from loop.within()
+
+    @property
+    def extent(self) -> int:
+        """The number of iterations."""
+        return 1 if self.axis is None else self.axis.extent
+
+    def passes(self) -> list["Loop"]:
+        """Its inner loops, and then a pass without an axis for its own statements."""
+        own = Loop(None, self, statements=self.statements, operations=self.operations)
+        return self.loops + [own] * bool(self.statements)
+
     def work(self) -> int:
         """The rough number of operations in one iteration."""
-        inner = [loop.axis.extent * loop.work() for loop in self.loops if loop.axis]
-        return self.operations + sum(inner)
+        return self.operations + sum(loop.extent * loop.work() for loop in self.loops)
 
 
 def schedule(statement: Node, sizes: Sizes) -> tuple[Loop, Loop]:

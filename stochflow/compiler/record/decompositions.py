@@ -63,7 +63,7 @@ def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
 
 def _positions(x: Tensor, dim: int) -> Tensor:
     """0, 1, … along one dimension of x."""
-    return torch.arange(x.shape[dim]).view(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+    return torch.arange(x.shape[dim], device=x.device).view(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
 
 
 def extreme(reduce: Callable, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:

@@ -1,5 +1,6 @@
 """What passes between tensors and Python without going through torch's dispatcher."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -47,10 +48,12 @@ class Escapes(TorchFunctionMode):
         if function in _FROM_DATA or function in _FILLS:
             plain, options = mapped(Timed, lambda number: number.value, (args, kwargs))
             with self.recorder.paused():
-                samples = mapped(Tensor, lambda x: torch.zeros((), dtype=x.dtype), plain)
-                dtype = function(*samples, **options).dtype
+                samples = mapped(
+                    Tensor, lambda x: torch.zeros((), dtype=x.dtype, device=x.device), plain
+                )
+                like = function(*samples, **options)
             k = (_FROM_DATA | _FILLS)[function]
-            values = self._stacked(args[k] if k < len(args) else kwargs["fill_value"], dtype)
+            values = self._stacked(args[k] if k < len(args) else kwargs["fill_value"], like)
             return values if function in _FROM_DATA else function(*plain, **options).copy_(values)
         if function in _SCALED and "alpha" in kwargs:
             with self:
@@ -61,19 +64,19 @@ class Escapes(TorchFunctionMode):
 
         def tensor(number: Timed) -> Tensor:
             like = others[0] if others else torch.tensor(number.value)
-            return self._tensor(number, torch.result_type(like, number.value))
+            return self._tensor(number, torch.result_type(like, number.value), like.device)
 
         arguments, options = mapped(Timed, tensor, (args, kwargs))
         return function(*arguments, **options)
 
-    def _stacked(self, data: Any, dtype: torch.dtype) -> Tensor:
+    def _stacked(self, data: Any, like: Tensor) -> Tensor:
         if type(data) in (list, tuple):
-            return torch.stack([self._stacked(part, dtype) for part in data])
+            return torch.stack([self._stacked(part, like) for part in data])
         if type(data) is Timed:
-            return self._tensor(data, dtype)
-        return torch.as_tensor(data, dtype=dtype)
+            return self._tensor(data, like.dtype, like.device)
+        return torch.as_tensor(data, dtype=like.dtype, device=like.device)
 
-    def _tensor(self, number: Timed, dtype: torch.dtype) -> Tensor:
+    def _tensor(self, number: Timed, dtype: torch.dtype, device: torch.device) -> Tensor:
         """A tensor without dimensions, which is read at each tick from a column of its values."""
         buffer = self._buffers.setdefault(
             (id(number), dtype), Buffer("time", dtype, MAX_TICKS, True, number)
@@ -84,8 +87,9 @@ class Escapes(TorchFunctionMode):
             return column.formula(lowering, (along(lowering.graph.counter("tick", MAX_TICKS)),))
 
         array = Array((), dtype, formula, [column])
+        value = functools.partial(torch.tensor, number.value, dtype=dtype, device=device)
         with self.recorder.paused():
-            return self.recorder.fresh(array, lambda: torch.tensor(number.value, dtype=dtype))
+            return self.recorder.fresh(array, value, device)
 
 
 def _has_time(item: Any) -> bool:

@@ -83,8 +83,8 @@ class Ledger:
 
     def _contents(self, tensor: Tensor) -> _Contents:
         if (contents := self._known(tensor)) is None:
-            if tensor.layout is not torch.strided or not tensor.is_cpu or tensor.is_neg():
-                raise Unsupported(f"it computes with a {tensor.layout} tensor on {tensor.device}")
+            if tensor.layout is not torch.strided or tensor.is_neg():
+                raise Unsupported(f"it computes with a {tensor.layout} tensor")
             contents = _Contents(referenced(tensor), (1,), True, "the model", tensor)
             self._storages[_key(tensor)] = contents
         if contents.array.dtype is not tensor.dtype:

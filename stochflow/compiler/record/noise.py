@@ -38,6 +38,6 @@ class RecordedNoise(Noise):
             array = stored(buffer, full, [math.prod(full[d + 1 :]) for d in range(len(full))])
             with self._recorder.paused():
                 self._tensors[key] = self._recorder.fresh(
-                    array, lambda: self._real._at(*key).clone(), owner="the noise"
+                    array, lambda: self._real._at(*key).clone(), self.like.device, owner="the noise"
                 )
         return self._tensors[key]

@@ -6,6 +6,7 @@ through the same door as all others. Only a result too large to compute is left 
 
 import contextlib
 import contextvars
+import functools
 import math
 import os
 import sys
@@ -118,17 +119,21 @@ class Recorder(TorchDispatchMode):
             return self._constant(op(*args, **kwargs))
         return self._call(op, name, args, kwargs)
 
-    def fresh(self, array: Array, compute: Callable[[], Tensor] | None, **role: Any) -> Tensor:
+    def fresh(
+        self, array: Array, compute: Callable[[], Tensor] | None, device: torch.device, **role: Any
+    ) -> Tensor:
         """A new tensor that holds the array. `compute` gives its values, if they can be had."""
         size = math.prod(array.shape)
         self.largest = max(self.largest, size)
         if size > MAX_COMPUTED:
             meta = torch.empty(array.shape, dtype=array.dtype, device="meta")
-            tensor, compute = Outline(meta, torch.device("cpu")), None
+            tensor: Tensor = Outline(meta, device)
+            compute = None
         else:
-            tensor = compute() if compute else torch.zeros(array.shape, dtype=array.dtype)  # type: ignore[assignment]
-        if (tensor.shape, tensor.dtype) != (array.shape, array.dtype) or not tensor.is_cpu:
-            raise Unsupported(f"it makes a {tensor.dtype} {list(tensor.shape)} on {tensor.device}")
+            zeros = functools.partial(torch.zeros, array.shape, dtype=array.dtype, device=device)
+            tensor = (compute or zeros)()
+        if (tensor.shape, tensor.dtype) != (array.shape, array.dtype):
+            raise Unsupported(f"it makes a {tensor.dtype} {list(tensor.shape)}")
         self.ledger.define(tensor, array, computed=compute is not None, **role)
         return tensor
 
@@ -144,6 +149,7 @@ class Recorder(TorchDispatchMode):
             array = structural.RULES[name](*arrays, **options)
         else:
             samples, settings = mapped(Tensor, _sample, (args, kwargs))
+            settings.pop("device", None)
             dtype = compute = op(*samples, **settings).dtype
             if name in pointwise.COMPARISONS:
                 compute = torch.result_type(samples[0], samples[-1])
@@ -159,7 +165,8 @@ class Recorder(TorchDispatchMode):
             result = op(*args, **kwargs)
             return result.zero_() if "empty" in name else result
 
-        return self.fresh(array, compute_it if all(map(self.ledger.is_computed, tensors)) else None)
+        is_computed = all(map(self.ledger.is_computed, tensors))
+        return self.fresh(array, compute_it if is_computed else None, _device(tensors, kwargs))
 
     def _guard_indices(self, name: str, args: tuple) -> None:
         """An index out of range is an error in torch, which is then to take the step."""
@@ -210,7 +217,7 @@ class Recorder(TorchDispatchMode):
         self.ledger.require_writable(target)
         with self:
             result = args[1] if name == "copy_" else plain(*args, **kwargs)
-            result = result.to(target.dtype).expand(target.shape)
+            result = result.to(target.device, target.dtype).expand(target.shape)
         computed = self.ledger.is_computed(target) and self.ledger.is_computed(result)
         values = self.ledger.read(result)
         if computed:
@@ -224,7 +231,7 @@ class Recorder(TorchDispatchMode):
             return tensor
         array = self.ledger.read(tensor)
         with self.paused():
-            return self.evaluate(array)
+            return self.evaluate(array).to(tensor.device)
 
     def pinned(self, tensor: Tensor) -> Tensor:
         """The values of a tensor of the model, for Python to read. They are watched from now on."""
@@ -274,7 +281,7 @@ class Recorder(TorchDispatchMode):
         """The result of a function that is not recorded, but called at every step."""
         call = self._arguments(function, label, args, {})
         with self.paused():
-            return self.fresh(self._result(call, shape, args[0].dtype), None)
+            return self.fresh(self._result(call, shape, args[0].dtype), None, args[0].device)
 
     def _arguments(self, function: Callable, label: str, args: tuple, kwargs: dict) -> Call:
         def argument(tensor: Tensor) -> Array | Tensor:
@@ -300,6 +307,12 @@ class Recorder(TorchDispatchMode):
         buffer = Buffer("shared", dtype, layout.size, call.live, layout=layout)
         call.results.append(buffer)
         return attrs.evolve(stored(buffer, layout.shape, layout.strides), parents=call.sources)
+
+
+def _device(tensors: list[Tensor], kwargs: dict[str, Any]) -> torch.device:
+    """Where torch puts a result. A number on the CPU may join tensors of any device."""
+    devices = (x.device for x in tensors if not x.is_cpu)
+    return kwargs.get("device") or next(devices, torch.device("cpu"))
 
 
 def _sample(tensor: Tensor) -> Tensor:

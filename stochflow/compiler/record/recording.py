@@ -93,7 +93,7 @@ def record(
         buffer = Buffer("input", tensor.dtype, layout.size, True, position, layout)
         recording.inputs.append(array := stored(buffer, layout.shape, layout.strides))
         copy = functools.partial(tensor.detach().clone, memory_format=torch.contiguous_format)
-        copies.append(recorder.fresh(array, copy, owner="the state"))
+        copies.append(recorder.fresh(array, copy, tensor.device, owner="the state"))
     seen = noise and RecordedNoise(noise, clock.step, recorder)
     with compiling():
         results = _run_recorded(recorder, lambda: function(copies, clock.step, seen))

@@ -14,6 +14,7 @@ from stochflow.dynamics.truncation import truncated
 from stochflow.errors import InputError
 from stochflow.experiment.run import preflight
 from stochflow.experiment.run.accuracy.screen import without_screen
+from stochflow.experiment.run.placement import Placement
 from stochflow.integrators import State
 from stochflow.laws import Atoms, Measure
 from stochflow.metrics import Snapshot
@@ -32,7 +33,9 @@ def running(experiment: "Experiment", differentiable: bool) -> Iterator[compiler
     with (
         torch.inference_mode(False),
         torch.set_grad_enabled(differentiable),
+        torch.autograd.set_multithreading_enabled(False),  # or a GPU's thread would have no cache
         contextlib.nullcontext() if is_usual else torch.device(device),
+        contextlib.nullcontext() if device.type == "cpu" else Placement(device),
         borrowed_generators(device),
         compiler.Cache(compiled=experiment.compiled).opened() as cache,
     ):
@@ -101,7 +104,7 @@ class Setting:
             return "compiled=False"
         if torch.is_grad_enabled():
             return "differentiable=True"
-        return None if e.device.type == "cpu" else f"it is on {e.device}"
+        return compiler.obstacle_on(e.device)
 
     def snapshot(self, state: State, t: float, seen: Measure | None = None) -> Snapshot:
         """What metrics see of a state, of whose particles they may have `seen` the visible part."""

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from stochflow.compiler.cpu import driver
-from stochflow.compiler.cpu.frame import Frame, allocate, copied, shaped
-from stochflow.compiler.cpu.passes import Pass, passes
-from stochflow.compiler.cpu.plans import Plan
+from stochflow.compiler.backend import Bindings, Memory, Plan
+from stochflow.compiler.frame import Frame
 from stochflow.compiler.graph.buffers import MAX_TICKS, Buffer, layout_of
+from stochflow.compiler.graph.schedule import Loop
 from stochflow.compiler.graph.stages import Call, Result, mapped, staged
 from stochflow.compiler.record.recording import Recording, compiling
 from stochflow.numerics.philox import key_words
@@ -38,60 +36,64 @@ class Program:
             for k, (array, x) in enumerate(zip(recording.outputs, layouts, strict=True))
             if k not in self.unchanged
         ]
-        self._memory: dict[Buffer, np.ndarray] = {}
+        self._backend = frame.backend
+        self._memory: dict[Buffer, Memory] = {}
         self._arguments: dict[tuple[Call, int], tuple] = {}
         with compiling():
-            setup, step = self._printed()
-        self._setup = self._planned(setup, None)
-        self._step = self._planned(step, recording.sizes.replicas)
+            setup, step = self._stages()
+            self._setup = self._planned(setup, None)
+            self._step = self._planned(step, recording.sizes.replicas)
+        self.passes = [stage for stage in step if isinstance(stage, Loop)]
+        self.calls = [stage.label for stage in step if isinstance(stage, Call)]
         self._times = [buffer for buffer in self._memory if buffer.role == "time"]
-        self.calls = [stage.label for stage in self._step if isinstance(stage, Call)]
-
-    @property
-    def passes(self) -> list[Pass]:
-        """The generated passes of a step."""
-        return [job for stage in self._step if isinstance(stage, Plan) for job in stage.jobs]
+        outside = (buffer for buffer in self._memory if buffer.role == "outside")
+        self._mirrored = [x for x in outside if x.source.device != self._backend.device]
 
     @property
     def description(self) -> str:
         """What a step consists of, for people to read."""
-        count = sum(job.extent > 1 for job in self.passes)
+        count = sum(loop.extent > 1 for loop in self.passes)
         calls = f", with calls of {', '.join(dict.fromkeys(self.calls))}" if self.calls else ""
-        return f"compiled into {count} {'pass' if count == 1 else 'passes'}{calls}"
+        passes = f"{count} {'pass' if count == 1 else 'passes'}"
+        return f"compiled into {passes}{self._backend.place}{calls}"
 
     @property
     def is_independent(self) -> bool:
         """Whether no particle's step depends on another particle."""
-        return all(isinstance(stage, Plan) and stage.order == driver.APART for stage in self._step)
+        return all(not isinstance(stage, Call) and stage.is_independent for stage in self._step)
 
-    def _printed(self) -> tuple[list[Pass | Call], list[Pass | Call]]:
-        recording, setup, step = self.recording, list[Pass | Call](), list[Pass | Call]()
-        real = recording.inputs[0].dtype
+    def _stages(self) -> tuple[list[Loop | Call], list[Loop | Call]]:
+        """What is done once for a block of steps, and what at each step."""
+        recording, setup, step = self.recording, list[Loop | Call](), list[Loop | Call]()
         for stage in staged(self._results, recording.guards, recording.calls, recording.sizes):
             if isinstance(stage, Call):
                 (step if stage.live else setup).append(stage)
             else:
-                setup += passes(stage.setup, real)
-                step += passes(stage.step, real)
+                setup += stage.setup.passes()
+                step += stage.step.passes()
         return setup, step
 
-    def _planned(self, stages: list[Pass | Call], replicas: int | None) -> list[Plan | Call]:
+    def _planned(self, stages: list[Loop | Call], replicas: int | None) -> list[Plan | Call]:
         noise, planned = self.recording.noise, list[Plan | Call]()
         seed = (*key_words(noise.seed), noise.replicas.start) if noise else (0, 0, 0)
+        real = self.recording.inputs[0].dtype
+        bindings = Bindings(self._locate, real, replicas, seed, self.unchanged)
         for _, group in itertools.groupby(stages, type):
             together = list(group)
-            jobs = [stage for stage in together if isinstance(stage, Pass)]
+            passes = [stage for stage in together if isinstance(stage, Loop)]
             planned += [stage for stage in together if isinstance(stage, Call)]
-            planned += [Plan(jobs, self._locate, replicas, seed, self.unchanged)] if jobs else []
+            planned += [self._backend.plan(passes, bindings)] if passes else []
         return planned
 
-    def _locate(self, buffer: Buffer, side: int) -> np.ndarray:
+    def _locate(self, buffer: Buffer, side: int) -> Memory:
         if buffer.role in ("input", "output"):
             return self.frame.memory[side ^ (buffer.role == "output")][buffer.source]
         if buffer not in self._memory:
-            outside = buffer.role == "outside"
-            memory = buffer.source.numpy() if outside else allocate(buffer.size, buffer.dtype)
-            self._memory[buffer] = memory
+            self._memory[buffer] = (
+                self._backend.memory(buffer.source)
+                if buffer.role == "outside"
+                else self._backend.allocate(buffer.size, buffer.dtype)
+            )
         return self._memory[buffer]
 
     def prepare(self, steps: range) -> int:
@@ -102,7 +104,9 @@ class Program:
                 steps[: min(count, MAX_TICKS)], [buffer.source for buffer in self._times]
             )
             for buffer, column in zip(self._times, columns, strict=True):
-                self._memory[buffer][:count] = column[:count]
+                self._memory[buffer][:count] = self._backend.memory(np.array(column[:count]))
+        for buffer in self._mirrored:
+            self._memory[buffer][:] = self._backend.memory(buffer.source)
         return count if self._take(self._setup, steps.start, steps.start) else 0
 
     def run(
@@ -125,17 +129,16 @@ class Program:
 
     def _take(self, stages: list[Plan | Call], step: int, origin: int) -> bool:
         for stage in stages:
-            if isinstance(stage, Plan):
-                if not stage.run(step, step + 1, origin):
+            if isinstance(stage, Call):
+                if not self._call(stage, step % 2):
                     return False
-            elif not self._call(stage, step % 2):
+            elif not stage.run(step, step + 1, origin):
                 return False
         return True
 
     def _call(self, call: Call, side: int) -> bool:
         def view(buffer: Buffer) -> Tensor:
-            assert buffer.layout
-            return torch.from_numpy(shaped(self._locate(buffer, side), buffer.layout))
+            return self._backend.tensor(self._view(buffer, side), copy=False)
 
         if (call, side) not in self._arguments:
             self._arguments[call, side] = mapped(
@@ -154,14 +157,19 @@ class Program:
             target.copy_(tensor)
         return True
 
+    def _view(self, buffer: Buffer, side: int, ticks: int | None = None) -> Memory:
+        assert buffer.layout
+        return self._backend.shaped(self._locate(buffer, side), buffer.layout, ticks)
+
     def kept(self, ticks: int) -> list[np.ndarray]:
-        """Each output for the first ticks, as a view that the next run overwrites."""
-        buffers = (result.buffer for result in self._results)
-        return [shaped(self._locate(x, 0), x.layout, ticks) for x in buffers if x.layout]
+        """Each output for the first ticks, on the host. The next run may overwrite it."""
+        views = (self._view(result.buffer, 0, ticks) for result in self._results)
+        return [self._backend.tensor(view, copy=False).numpy(force=True) for view in views]
 
     def first_outputs(self) -> list[Tensor]:
         """A copy of each output at the first tick."""
-        return [copied(values[0, ...]) for values in self.kept(1)]
+        views = (self._view(result.buffer, 0) for result in self._results)
+        return [self._backend.tensor(view, copy=True) for view in views]
 
     def __call__(self, tensors: Sequence[Tensor], step: int = 0) -> list[Tensor] | None:
         """The outputs for these tensors, or `None` if the recording does not hold for them."""
