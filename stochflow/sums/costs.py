@@ -2,8 +2,24 @@
 
 import math
 
+import torch
+
 CALL = 40_000
 """Leaving compiled code for Python, and copying the points."""
+
+
+GPU_SPEEDUP = {torch.float32: 500, torch.float64: 100}
+"""How much faster generated code is on an H100."""
+
+
+def transfer(n: int, m: int, d: int) -> float:
+    """Bringing the points from a GPU, and the sums back."""
+    return 300_000 + 3 * (n + m) * d
+
+
+def device_grid(shape: tuple[int, ...], points: int) -> float:
+    """`grid` on an H100, in some fifty launches."""
+    return 1_500_000 + 0.1 * math.prod(shape) + points * (0.5 + 0.025 * 10 ** len(shape))
 
 
 def pairs(n: int, m: int, d: int) -> float:

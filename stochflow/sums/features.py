@@ -19,10 +19,9 @@ _MOST_RECURRED = 16  # harmonics, past which the recurrence is too long to recor
 
 def feature_sum(term: Features, gradient: bool, x: Tensor, sources: Sequence[Source]) -> Tensor:
     """φ(x) · Σ coefficients w φ(y), or its gradient in x."""
-    if (
-        term.stationary and x.dtype is torch.float32
-    ):  # about one of its points, a cloud keeps digits
-        centre = sources[0][0][..., :1, :].detach()
+    if term.stationary and x.dtype is torch.float32:
+        # About one of its points, a cloud keeps digits. The last source is a fixed target, if any.
+        centre = sources[-1][0][..., :1, :].detach()
         x, sources = x - centre, [(y - centre, w) for y, w in sources]
     mean = functools.reduce(torch.add, (_weighted_total(term, *source) for source in sources))
     coefficients = term.coefficients

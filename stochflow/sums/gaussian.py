@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import numba
 import numpy as np
@@ -11,7 +12,7 @@ from stochflow.jit import reduction
 from stochflow.numerics.compiled import Loop, share
 from stochflow.numerics.elementary import decay
 from stochflow.sums import costs
-from stochflow.sums.grid import MAX_CELLS, ORDER, Lattice, bounds, fft_size, grid_sum
+from stochflow.sums.grid import MAX_CELLS, ORDER, Grid, Lattice, bounds, fft_size, grid_sum
 from stochflow.sums.structures import GaussianProfile
 
 REACH = 8.2
@@ -39,13 +40,22 @@ def gaussian_sum(
             if (near := (low <= y[:, axis]) & (y[:, axis] <= high)).any():
                 out[side] = gaussian_sum(term, gradient, targets, y[near], w[near])
         return out
-    w = w if term.height == 1 else w * term.height
     if by_grid < by_pairs:
-        return grid_sum(y, w, x, box, lattice, _transfer(lattice, term.lengths), gradient)
+        return grid_sum(y, w, x, box, lattice, _transfer(lattice, term), gradient)
     columns, rates = np.zeros((3, n)), np.ones(3)
     columns[:d], rates[:d] = y.T, 1 / lengths
-    _over_pairs(by_pairs, columns, w, x, rates, gradient, out)
+    _over_pairs(by_pairs, columns, w * term.height, x, rates, gradient, out)
     return out
+
+
+def gaussian_grid(
+    term: GaussianProfile, extent: np.ndarray, _: float | None, pays: Callable[[Lattice], bool]
+) -> Grid | None:
+    """One grid for points that span `extent`, if it `pays`."""
+    lattice = lattice_for(extent / term.lengths, np.array(term.lengths))
+    if math.prod(lattice.shape) > MAX_CELLS or not pays(lattice):
+        return None
+    return lattice, _transfer(lattice, term)
 
 
 def _halves(x: np.ndarray, middle: float) -> list[np.ndarray]:
@@ -66,8 +76,9 @@ def lattice_for(spans: np.ndarray, lengths: np.ndarray) -> Lattice:
 
 
 @functools.lru_cache(maxsize=8)
-def _transfer(lattice: Lattice, lengths: tuple[float, ...]) -> Tensor:
-    return lattice.transfer(np.exp(-0.5 * ((lattice.offsets() / lengths) ** 2).sum(-1)))
+def _transfer(lattice: Lattice, term: GaussianProfile) -> Tensor:
+    squares = ((lattice.offsets() / term.lengths) ** 2).sum(-1)
+    return lattice.transfer(term.height * np.exp(-0.5 * squares))
 
 
 @reduction

@@ -42,6 +42,10 @@ class Lattice(NamedTuple):
         return torch.from_numpy(spectrum)
 
 
+Grid = tuple[Lattice, torch.Tensor]
+"""A lattice, and the transfer of a function on it."""
+
+
 def fft_size(cells: float) -> int:
     """The next size of the form 2^k times 4, 5, 6 or 7: few enough sizes to be worth caching."""
     unit = 2 ** max(2, math.ceil(cells).bit_length() - 3)
@@ -97,8 +101,8 @@ def _spline_pieces() -> np.ndarray:
     return np.array([[p.coef for p in pieces], [np.r_[p.deriv().coef, 0] for p in pieces]])
 
 
-_PIECES = _spline_pieces()
-_AT_NODES = _PIECES[0] @ (-0.5) ** np.arange(ORDER)
+PIECES = _spline_pieces()
+_AT_NODES = PIECES[0] @ (-0.5) ** np.arange(ORDER)
 
 
 @serial
@@ -125,9 +129,9 @@ def _locate(
             for node in range(ORDER):
                 row = weights[kind, axis, node]
                 for i in range(_TILE):
-                    total = _PIECES[kind, node, ORDER - 1]
+                    total = PIECES[kind, node, ORDER - 1]
                     for power in range(ORDER - 2, -1, -1):
-                        total = total * offsets[i] + _PIECES[kind, node, power]
+                        total = total * offsets[i] + PIECES[kind, node, power]
                     row[i] = total
 
 

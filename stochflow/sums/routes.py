@@ -12,15 +12,16 @@ from torch import Tensor
 from stochflow import compiler
 from stochflow.errors import InputError
 from stochflow.numerics.memo import per_run
-from stochflow.sums import costs
+from stochflow.sums import costs, device_grid
 from stochflow.sums.cells import cell_sum
 from stochflow.sums.features import feature_sum, rank_of
 from stochflow.sums.forms import Form, Kernel, is_fitted, is_local
-from stochflow.sums.gaussian import gaussian_sum, lattice_for
+from stochflow.sums.gaussian import gaussian_grid, gaussian_sum, lattice_for
 from stochflow.sums.generated import generated
+from stochflow.sums.grid import Grid, Lattice
 from stochflow.sums.multipole import multipole_sum
 from stochflow.sums.scan import scan_sum
-from stochflow.sums.smooth import smooth_sum
+from stochflow.sums.smooth import smooth_grid, smooth_sum
 from stochflow.sums.structures import (
     Compact,
     CoulombProfile,
@@ -41,12 +42,14 @@ _WORTH_COMPILING = {True: 2**16, False: 2**21}
 
 class Route(NamedTuple):
     """`cost(term, n, m, d)` is for one replica. A route that is no formula in torch has an
-    `algorithm(term, gradient, x, y, w, period)` for arrays with one axis of replicas.
+    `algorithm(term, gradient, x, y, w, period)` for arrays with one axis of replicas. On a GPU it
+    runs on the host, unless it has a `grid(term, extent, period, pays)` that the device can use.
     """
 
     name: str
     cost: Callable[[Any, int, int, int], float]
     algorithm: Callable[..., np.ndarray | None] | None = None
+    grid: Callable[..., Grid | None] | None = None
 
 
 def _each_replica(algorithm: Callable[..., np.ndarray | None], *, periodic: bool = False) -> Any:
@@ -62,20 +65,26 @@ def _each_replica(algorithm: Callable[..., np.ndarray | None], *, periodic: bool
     return apply
 
 
-def _grid_cost(most: int, _: Any, n: int, m: int, d: int) -> float:
+def _usual_shape(d: int) -> tuple[int, ...]:
     """A grid's size follows the cloud, and this is for one that is eight lengths wide."""
-    shape = lattice_for(np.full(d, 8.0), np.ones(d)).shape if d <= most else None
-    return math.inf if shape is None else costs.grid(shape, n + m)
+    return lattice_for(np.full(d, 8.0), np.ones(d)).shape
+
+
+def _grid_cost(most: int, _: Any, n: int, m: int, d: int) -> float:
+    return costs.grid(_usual_shape(d), n + m) if d <= most else math.inf
 
 
 ROUTES: dict[type, Route] = {
     Features: Route("features", lambda f, n, m, d: costs.features(n, m, d, f.rank or 0)),
     Decay: Route("one sort", lambda _, n, m, d: costs.scan(n, m), scan_sum),
-    GaussianProfile: Route("grid", functools.partial(_grid_cost, 3), _each_replica(gaussian_sum)),
+    GaussianProfile: Route(
+        "grid", functools.partial(_grid_cost, 3), _each_replica(gaussian_sum), gaussian_grid
+    ),
     SmoothProfile: Route(
         "grid",
         lambda *arguments: 4 * _grid_cost(2, *arguments),  # finding a grid has its cost too
         _each_replica(smooth_sum, periodic=True),
+        smooth_grid,
     ),
     CoulombProfile: Route(
         "multipoles",
@@ -107,6 +116,7 @@ class _Sum:
         self.cache, self.replicas = cache, math.prod(x.shape[:-2])
         self.n, (self.m, self.d) = sum(y.shape[-2] for y, _ in sources), x.shape[-2:]
         self.numbers = self.replicas * self.n * self.m * self.d
+        self.speedup = 1 if x.is_cpu else costs.GPU_SPEEDUP[x.dtype]
         self.tensors = [x, *(part for source in sources for part in source)]
         self.followed = torch.is_grad_enabled() and any(z.requires_grad for z in self.tensors)
 
@@ -123,7 +133,7 @@ class _Sum:
                 return self._formula(terms, self.x, self.sources)
             ranks = sum(rank_of(term, self.x) for term in terms if isinstance(term, Features))
             numbers = self.replicas * (self.n + self.m) * ranks or self.numbers
-            if numbers < _WORTH_COMPILING[self.cache.lasting]:
+            if numbers < _WORTH_COMPILING[self.cache.lasting] * self.speedup:
                 obstacle = obstacle or "it is small"
         if obstacle is not None:
             self._note(terms, f"in torch, since {obstacle}")
@@ -154,13 +164,22 @@ class _Sum:
         worth_reading = self.cache.lasting or self.numbers >= _WORTH_COMPILING[False]
         if not (self.form.declares_structure or (worth_reading and not formulas_only)):
             return ()
-        terms, total = _structure(self.form.kernel, self.d), 0.0
-        for term in terms:
-            route = ROUTES[type(term)]
-            total += route.cost(term, self.n, self.m, self.d)
-            if route.algorithm:
-                total += math.inf if formulas_only else costs.CALL / self.replicas
-        return terms if total < costs.pairs(self.n, self.m, self.d) * max(len(terms), 1) else ()
+        terms = _structure(self.form.kernel, self.d)
+        if formulas_only and any(ROUTES[type(term)].algorithm for term in terms):
+            return ()
+        by_pairs = costs.pairs(self.n, self.m, self.d) / self.speedup
+        return terms if sum(map(self._cost, terms)) < by_pairs * len(terms) else ()
+
+    def _cost(self, term: Any) -> float:
+        route, sizes = ROUTES[type(term)], (self.n, self.m, self.d)
+        cost = route.cost(term, *sizes)
+        if route.algorithm is None:
+            return cost / self.speedup
+        if self.x.is_cpu:
+            return cost + costs.CALL / self.replicas
+        if route.grid and cost < math.inf:
+            return costs.device_grid(_usual_shape(self.d), self.n + self.m)
+        return cost + costs.transfer(*sizes)
 
     def _note(self, terms: Sequence[Any], how: str) -> None:
         names = " and ".join(dict.fromkeys(ROUTES[type(term)].name for term in terms))
@@ -194,7 +213,8 @@ class _Sum:
         return functools.reduce(torch.add, parts)
 
     def _by_algorithms(self, terms: Structure) -> Tensor:
-        self._note(terms, "")
+        on_host = not (self.x.is_cpu or all(ROUTES[type(term)].grid for term in terms))
+        self._note(terms, "on the host" * on_host)
         shape = tuple(self.x.shape if self.gradient else self.x.shape[:-1])
         function = functools.partial(_algorithms, self.form, self.gradient, terms, shape)
         return compiler.opaque(
@@ -221,7 +241,30 @@ def _algorithms(
     form: Form, gradient: bool, terms: Structure, shape: tuple[int, ...], x: Tensor, *rest: Tensor
 ) -> Tensor:
     """The sum of the terms, each by its own route. If one gives up, all pairs are summed."""
-    sources, batch = _paired(rest), x.shape[:-2]
+    sources, total = _paired(rest), None
+    on_host = functools.cache(lambda: _host_arrays(x, rest))
+    for term in terms:
+        route, part = ROUTES[type(term)], None
+        if isinstance(term, Features):
+            part = feature_sum(term, gradient, x, sources)
+        elif route.grid and not x.is_cpu:
+            part = _by_device_grid(term, gradient, x, sources, form.period)
+        elif route.algorithm and (
+            (sums := route.algorithm(term, gradient, *on_host(), form.period)) is not None
+        ):
+            part = torch.from_numpy(sums)
+        if part is None:
+            with compiler.caching() as cache:
+                return _Sum(form, gradient, x, sources, cache)._generated(())
+        part = part.reshape(shape).to(x)
+        total = part if total is None else total + part
+    assert total is not None
+    return total
+
+
+def _host_arrays(x: Tensor, rest: Sequence[Tensor]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The targets, the sources and their weights in float64, with one axis of replicas."""
+    batch, first = x.shape[:-2], rest[0]
 
     def stacked(tensors: Sequence[Tensor], axes: int) -> np.ndarray:
         own = [z.numpy(force=True) for z in tensors]
@@ -231,22 +274,33 @@ def _algorithms(
 
     y, w = stacked(rest[::2], 2), stacked(rest[1::2], 1)
     is_source = (x.data_ptr(), x.shape, x.stride()) == (
-        rest[0].data_ptr(),
-        rest[0].shape,
-        rest[0].stride(),
+        first.data_ptr(),
+        first.shape,
+        first.stride(),
     )
-    at, total = y[:, : x.shape[-2]] if is_source else stacked([x], 2), None
-    for term in terms:
-        if isinstance(term, Features):
-            part = feature_sum(term, gradient, x, sources)
-        elif (sums := ROUTES[type(term)].algorithm(term, gradient, at, y, w, form.period)) is None:  # type: ignore[misc]
-            with compiler.caching() as cache:
-                return _Sum(form, gradient, x, sources, cache)._generated(())
-        else:
-            part = torch.from_numpy(sums.reshape(shape)).to(x.dtype)
-        total = part if total is None else total + part
-    assert total is not None
-    return total
+    return y[:, : x.shape[-2]] if is_source else stacked([x], 2), y, w
+
+
+def _by_device_grid(
+    term: Any, gradient: bool, x: Tensor, sources: Sequence[Source], period: float | None
+) -> Tensor | None:
+    batch, (m, d), grid = x.shape[:-2], x.shape[-2:], ROUTES[type(term)].grid
+    y = torch.cat([y.expand(*batch, -1, -1) for y, _ in sources], -2)
+    w, n = torch.cat([w.expand(*batch, -1) for _, w in sources], -1), y.shape[-2]
+    budget = costs.pairs(n, m, d) / costs.GPU_SPEEDUP[x.dtype]
+
+    def pays(lattice: Lattice) -> bool:
+        return costs.device_grid(lattice.shape, n + m) < budget
+
+    def choose(extent: np.ndarray) -> Grid | None:
+        return grid(term, extent, period, pays) if grid else None
+
+    sums = []
+    for replica in zip(x.reshape(-1, m, d), y.view(-1, n, d), w.view(-1, n), strict=True):
+        if (own := device_grid.grid_sum(choose, gradient, *map(Tensor.double, replica))) is None:
+            return None
+        sums.append(own)
+    return torch.stack(sums)
 
 
 class _Adjoint(torch.autograd.Function):

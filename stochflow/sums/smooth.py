@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from stochflow.numerics.memo import per_run
 from stochflow.sums import costs
-from stochflow.sums.grid import MAX_CELLS, ORDER, Lattice, bounds, fft_size, grid_sum
+from stochflow.sums.grid import MAX_CELLS, ORDER, Grid, Lattice, bounds, fft_size, grid_sum
 from stochflow.sums.structures import SmoothProfile
 from stochflow.sums.tiles import tiled_sum
 
@@ -32,11 +32,21 @@ def smooth_sum(
     """The sum for one replica, or `None` if no grid is both fine enough and cheap enough."""
     (n, d), m, box = y.shape, len(x), bounds(y, x)
     budget = costs.pairs(n, m, d) * (4 if period else 1)  # a torus has images to sum as well
-    for lattice in _lattices(term, box[1] - box[0], period):
-        if math.prod(lattice.shape) > MAX_CELLS or costs.grid(lattice.shape, n + m) > budget:
+    grid = smooth_grid(
+        term, box[1] - box[0], period, lambda g: costs.grid(g.shape, n + m) <= budget
+    )
+    return None if grid is None else grid_sum(y, w, x, box, *grid, gradient)
+
+
+def smooth_grid(
+    term: SmoothProfile, extent: np.ndarray, period: float | None, pays: Callable[[Lattice], bool]
+) -> Grid | None:
+    """The coarsest grid that is fine enough for points that span `extent`, if it `pays`."""
+    for lattice in _lattices(term, extent, period):
+        if math.prod(lattice.shape) > MAX_CELLS or not pays(lattice):
             break
         if (transfer := _transfer(term, *lattice)) is not None:
-            return grid_sum(y, w, x, box, lattice, transfer, gradient)
+            return lattice, transfer
     return None
 
 

@@ -12,7 +12,6 @@ from tests.compiler.operations import OPERATIONS, composed, points
 from tests.compiler.support import gradient, program
 from tests.support import close, seeds
 
-
 programs = st.lists(st.sampled_from(range(len(OPERATIONS))), min_size=1, max_size=4)
 shapes = st.tuples(st.sampled_from([None, None, 2, 13]), st.sampled_from([1, 5, 13, 37]))
 

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from stochflow.compiler.gpu.instructions import F32, F64, I32, I64, Function, Value, expression
+from stochflow.compiler.gpu.instructions import F32, F64, I32, I64, Function, Value
 from stochflow.compiler.gpu.memory import ARGUMENTS, Memory, Terms
-from stochflow.compiler.gpu.tiles import Tile, factors, tile_for
+from stochflow.compiler.gpu.tiles import WHOLE_PRODUCT, Tile, factors, tile_for
 from stochflow.compiler.graph.buffers import terms_of
 from stochflow.compiler.graph.nodes import REDUCTIONS, Node
 from stochflow.compiler.graph.operations import FOLDS, elementwise, term_of
@@ -147,24 +147,38 @@ class _Printer:
             self.scopes[-1].values[goal] = result.reduced(goal.op, 1) if is_across else result
 
     def _products(self, loop: Loop, pairs: list[tuple[Node, Node]]) -> None:
-        """Sums on the tensor cores. In float32, three products of 11 bits give full precision."""
-        function, tile, extent = self.function, self.tile, self.memory.integer(loop.extent)
+        """Sums on the tensor cores. A short one needs no loop, so its left factor is read once."""
+        function, values = self.function, self.scopes[-1].values
+        zeros = function.literal(0, loop.goals[0].dtype).spread((self.tile.rows, self.tile.columns))
+        if loop.extent <= WHOLE_PRODUCT:
+            first, depth = function.literal(0, I32), 1 << (loop.extent - 1).bit_length()
+            for goal, pair in zip(loop.goals, pairs, strict=True):
+                before = zeros.to(goal.dtype).counted(self._masks(goal))
+                values[goal] = self._dot(loop, pair, first, depth, before)
+            return
+        with function.loop(0, self.memory.integer(loop.extent), self.tile.depth) as first:
+            for goal, pair in zip(loop.goals, pairs, strict=True):
+                before = function.block.carried(zeros.to(goal.dtype).counted(self._masks(goal)))
+                after = self._dot(loop, pair, first, self.tile.depth, before)
+                values[goal] = function.block.update({before: after})[0]
 
-        def operand(factor: Node, first: Value, shape: tuple[int, int], whole: tuple) -> Value:
+    def _dot(
+        self, loop: Loop, pair: tuple[Node, Node], first: Value, depth: int, before: Value
+    ) -> Value:
+        """Add `depth` terms of a product. In float32, three products of 11 bits make up one."""
+        extent, (rows, columns) = self.memory.integer(loop.extent), before.shape
+
+        def operand(factor: Node, shape: tuple[int, int]) -> Value:
             with self._inside(loop, index := self._lanes(first, shape, extent)):
                 value = self.value(factor)
             is_zero_beyond = factor.op == "load" and loop.axis in factor.axes
-            return (value if is_zero_beyond else index.masks[0].where(value, 0)).spread(whole)
+            return value if is_zero_beyond else index.masks[0].where(value, 0)
 
-        with function.loop(0, extent, tile.depth) as first:
-            for goal, (left, right) in zip(loop.goals, pairs, strict=True):
-                a = operand(left, first, (1, tile.depth), (tile.rows, tile.depth))
-                b = operand(right, first, (tile.depth, 1), (tile.depth, tile.columns))
-                zeros = a.like(0).spread((tile.rows, tile.columns)).counted(self._masks(goal))
-                before = function.block.carried(zeros)
-                how = 'input_precision="tf32x3"' if a.single else "out_dtype=tl.float64"
-                after = expression(f"tl.dot({a}, {b}, {before}, {how})", a.dtype, before)
-                self.scopes[-1].values[goal] = function.block.update({before: after})[0]
+        a = operand(pair[0], (1, depth)).spread((rows, depth))
+        b = operand(pair[1], (depth, 1)).spread((depth, columns))
+        how = 'input_precision="tf32x3"' if a.single else "out_dtype=tl.float64"
+        text = f"tl.dot({a}, {b}, {before}, {how})"
+        return self.function.block.emit(text, a.dtype, before.shape, before.masks)
 
     def _masks(self, node: Node) -> list[Value]:
         """The masks of the loops that a node varies with."""

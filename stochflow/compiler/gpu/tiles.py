@@ -20,6 +20,7 @@ _ROWS_A_THREAD = 4  # in a tile with columns
 _LONG = 512  # iterations, from which a loop is shared however many rows there are
 _FEW_ROWS = 2**14  # do not fill the card by themselves
 _SHORTEST_PRODUCT = 16
+WHOLE_PRODUCT = 128  # terms that one instruction takes
 PRODUCT = {"rows": 32, "columns": 64, "depth": 32, "warps": 4}
 
 

@@ -24,6 +24,7 @@ MAX_TABLE = 2**22
 """The entries of a table over several axes. One over a single axis may have any length."""
 
 _MAX_TOTALS = 2**14  # each is a vector of accumulators, and together they should stay in cache
+_DEAR_NUMBER = 24  # operations
 _BARE = 6  # operations in the term of a sum that counts as a matrix product
 
 
@@ -100,7 +101,18 @@ class _Hoister:
             axis, body = node.args
             inner = (*(outer for outer in nest if outer is not axis), axis)
             return self.graph.rebuilt(node, (axis, self.place(body, inner)))
-        return self.graph.rebuilt(node, tuple(self.place(part, nest) for part in node.args))
+        parts = (self.place(part, nest) for part in node.args)
+        if self.graph.step in node.axes:
+            parts = (self._once(part) if _is_dear_number(part) else part for part in parts)
+        return self.graph.rebuilt(node, tuple(parts))
+
+    def _once(self, number: Node) -> Node:
+        """A number that no step changes is worked out before them, and not by every task."""
+        if (number, ()) not in self._tables:
+            buffer = Buffer("shared", number.dtype, 1, False)
+            self._tables[number, ()] = buffer, [], 0, access(self.graph, "store", buffer, 0, number)
+        buffer, _, _, writer = self._tables[number, ()]
+        return access(self.graph, "load", buffer, 0, writer)
 
     def _is_gathered(self, node: Node, loops: list[Node]) -> bool:
         """Whether it is a load from a different place for each particle, and not from a row."""
@@ -180,6 +192,11 @@ class _Hoister:
             if part.args and varies(part):
                 done[part] = self.graph.rebuilt(part, tuple(done.get(a, a) for a in part.args))
         return done.get(node, node)
+
+
+def _is_dear_number(node: Node) -> bool:
+    is_number = not node.axes and node.dtype is not None and node.op != "clamp"
+    return is_number and cost(node, _DEAR_NUMBER) > _DEAR_NUMBER
 
 
 def _cheap(node: Node) -> bool:

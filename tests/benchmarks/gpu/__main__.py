@@ -14,7 +14,11 @@ import torch
 
 from tests.benchmarks.gpu import races, scale
 
-TESTS = ["tests/compiler/gpu", "tests/experiment/run/test_devices.py", "tests/sums/test_lattice.py"]
+TESTS = [
+    "tests/compiler/gpu",
+    "tests/experiment/run/test_devices.py",
+    "tests/sums/test_device_grid.py",
+]
 
 
 def main(words):

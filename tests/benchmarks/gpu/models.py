@@ -14,7 +14,7 @@ import stochflow as sf
 
 
 class Model(NamedTuple):
-    """`forms` holds `(drift, axis of the particles)`. `spread(drift)` scales the noise, if given."""
+    """`forms` holds `(drift, axis of the particles)`. Any `spread(drift)` scales the noise."""
 
     dynamics: Any
     start: np.ndarray

@@ -31,11 +31,14 @@ def first_runs():
             print(f"{name}: a first run compiles for {spent:.1f} s", flush=True)
 
 
-def many_particles():
+def _bandwidth():
     source = torch.rand(4 * PARTICLES, device="cuda")
     target = source.clone()
-    copy = 20 * 2 * source.nbytes / seconds(lambda: [target.copy_(source) for _ in range(20)])
-    del source, target
+    return 20 * 2 * source.nbytes / seconds(lambda: [target.copy_(source) for _ in range(20)])
+
+
+def many_particles():
+    copy = _bandwidth()
     torch.cuda.reset_peak_memory_stats()
     options = {"particles": PARTICLES, "dt": 0.01, "dtype": "float32", "device": "cuda", "seed": 0}
     run = sf.Experiment(cosine(1).dynamics, sf.laws.Normal(0, 3), steps=12, **options)
