@@ -15,11 +15,12 @@ from stochflow.compiler.cache import Cache, cached, caching
 from stochflow.compiler.frame import Frame, obstacle_on
 from stochflow.compiler.graph.buffers import MAX_TICKS, Sizes
 from stochflow.compiler.graph.nodes import Node, Unsupported, in_order
+from stochflow.compiler.graph.stages import mapped
 from stochflow.compiler.program import Program
 from stochflow.compiler.record import recording
 from stochflow.compiler.record.clock import followed
 from stochflow.compiler.record.purity import Proof
-from stochflow.compiler.record.recorder import active
+from stochflow.compiler.record.recorder import active, tensors_in
 from stochflow.compiler.record.recording import Function, Recording
 from stochflow.numerics.noise import Noise
 
@@ -39,9 +40,11 @@ __all__ = [
     "caching",
     "followed",
     "in_order",
+    "mapped",
     "obstacle_on",
     "opaque",
     "record",
+    "tensors_in",
 ]
 
 

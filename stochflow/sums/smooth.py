@@ -68,7 +68,7 @@ def _smooth_levels(term: SmoothProfile, width: float, dimension: int) -> list[in
     """At a kink at zero, a difference of high order stays as large as one of the first."""
     spacings = width / 2.0**_LEVELS
     nodes = spacings[:, None, None] * _STENCIL[:, None] * np.ones(dimension)
-    samples = term.profile(torch.from_numpy(nodes)).numpy()
+    samples = term.profile(torch.from_numpy(nodes)).numpy(force=True)
     with np.errstate(invalid="ignore"):
         steepest = (np.ptp(samples, 1) / spacings).max()
         return _LEVELS[abs(np.diff(samples, ORDER)[:, 0]) <= 0.01 * steepest * spacings].tolist()
@@ -82,7 +82,7 @@ def _transfer(
     """The profile's spectrum, if the lattice is fine enough."""
     lattice = Lattice(shape, spacing, periodic)
     offsets = lattice.offsets()
-    samples = term.profile(torch.from_numpy(offsets)).numpy()
+    samples = term.profile(torch.from_numpy(offsets)).numpy(force=True)
     if not np.isfinite(samples).all():
         return None
     transfer, ascending = lattice.transfer(samples), np.fft.fftshift(offsets, range(len(shape)))
@@ -106,7 +106,7 @@ def _reproduces(term: SmoothProfile, lattice: Lattice, transfer: Tensor) -> bool
         return term.profile(a[:, None] - b)
 
     for gradient in (False, True):
-        exact = tiled_sum(pairs, gradient, *map(torch.from_numpy, (x, y, w))).numpy()
+        exact = tiled_sum(pairs, gradient, *map(torch.from_numpy, (x, y, w))).numpy(force=True)
         fast = grid_sum(y, w, x, bounds(y, x), lattice, transfer, gradient).reshape(exact.shape)
         if not abs(fast - exact).max() <= TOLERANCE * abs(exact).max():
             return False

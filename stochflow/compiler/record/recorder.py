@@ -77,7 +77,7 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self.is_paused:
-            for tensor in _tensors(args, kwargs):
+            for tensor in tensors_in(args, kwargs):
                 if self.ledger.is_live(tensor) or not self.ledger.is_computed(tensor):
                     raise self.refuse("it builds a kernel or a law from tensors of the step")
             return op(*args, **kwargs)
@@ -115,7 +115,7 @@ class Recorder(TorchDispatchMode):
             return result
         if op.is_view or name in _ALIASES:
             return self._view(op, args, kwargs)
-        if not _tensors(args, kwargs):
+        if not tensors_in(args, kwargs):
             return self._constant(op(*args, **kwargs))
         return self._call(op, name, args, kwargs)
 
@@ -141,7 +141,7 @@ class Recorder(TorchDispatchMode):
         is_pointwise = name in pointwise.ANY_DTYPE or name in pointwise.COMPARISONS
         if not (is_pointwise or name in pointwise.REAL or name in structural.RULES):
             return None
-        tensors = _tensors(args, kwargs)
+        tensors = tensors_in(args, kwargs)
         if any(x.layout is not torch.strided for x in tensors) or "decimals" in kwargs:
             return None
         arrays, options = mapped(Tensor, self.ledger.read, (args, kwargs))
@@ -256,7 +256,7 @@ class Recorder(TorchDispatchMode):
 
     def _call(self, op: Any, name: str, args: tuple, kwargs: dict[str, Any]) -> Any:
         """Leave an operation to torch's own kernel, which is called at every step."""
-        tensors = _tensors(args, kwargs)
+        tensors = tensors_in(args, kwargs)
         deciding = args[1] if name == "index" else tensors  # what the result's shape depends on
         if torch.Tag.dynamic_output_shape in op.tags and any(
             x is not None and self.ledger.is_live(x) for x in deciding
@@ -320,7 +320,8 @@ def _sample(tensor: Tensor) -> Tensor:
     return torch.ones([1] * min(tensor.ndim, 1), dtype=tensor.dtype, device="cpu")
 
 
-def _tensors(args: tuple, kwargs: dict[str, Any]) -> list[Tensor]:
+def tensors_in(args: tuple, kwargs: dict[str, Any]) -> list[Tensor]:
+    """The tensors among an operation's arguments."""
     found = []
     for argument in (*args, *kwargs.values()):
         if isinstance(argument, Tensor):

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from stochflow import compiler
 
 _TAKE_ANY_DEVICE = {Tensor.to, Tensor.type_as, Tensor.backward, torch.autograd.grad}
 _WRITERS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
@@ -25,12 +26,11 @@ class Placement(TorchFunctionMode):
         self, function: Any, kinds: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if len(args) + len(kwargs) > 1 or (args and not isinstance(args[0], Tensor)):
-            devices = {x.device for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)}
-            if len(devices) > 1 and function not in _TAKE_ANY_DEVICE:
-                # A copy of an operation's target would lose the write, so the others go to it.
-                home = args[0].device if _writes(function) else self.device
-                args, kwargs = tree_map_only(Tensor, lambda x: x.to(home), (args, kwargs))
+        devices = {x.device for x in compiler.tensors_in(args, kwargs)}
+        if len(devices) > 1 and function not in _TAKE_ANY_DEVICE:
+            # A copy of an operation's target would lose the write, so the others go to it.
+            home = args[0].device if _writes(function) else self.device
+            args, kwargs = compiler.mapped(Tensor, lambda x: x.to(home), (args, kwargs))
         return function(*args, **kwargs)
 
 
