@@ -31,7 +31,7 @@ def printed(loop: Loop, replicas: int, resident: dict[Node, Node | None]) -> Ker
 
 class _Scope(NamedTuple):
     loop: Loop
-    index: Value | None
+    counter: Value | None
     values: dict[Node, Value]
 
 
@@ -92,7 +92,7 @@ class _Printer:
 
     def _steps(self) -> None:
         """Load the particles, take all the steps, and store them."""
-        function, memory, row = self.function, self.memory, self.scopes[-1].index
+        function, memory, row = self.function, self.memory, self.scopes[-1].counter
         assert row
         starts = [
             self.value(load) if load else function.literal(0, store.args[-1].dtype)
@@ -182,7 +182,7 @@ class _Printer:
 
     def _masks(self, node: Node) -> list[Value]:
         """The masks of the loops that a node varies with."""
-        indices = (scope.index for scope in self.scopes if scope.loop.axis in node.axes)
+        indices = (scope.counter for scope in self.scopes if scope.loop.axis in node.axes)
         return [mask for index in indices if index for mask in index.masks]
 
     def _terms(self, node: Node) -> Terms:
@@ -191,7 +191,9 @@ class _Printer:
     def _atom(self, atom: Node) -> Value:
         """An integer, in as few bits as will hold it."""
         counters = {"replica": self.memory.replica, "tick": self.tick}
-        index = next((scope.index for scope in self.scopes[::-1] if scope.loop.axis is atom), None)
+        index = next(
+            (scope.counter for scope in self.scopes[::-1] if scope.loop.axis is atom), None
+        )
         return index or counters.get(atom.op) or self.value(atom)
 
     def _statement(self, node: Node) -> None:

@@ -99,7 +99,8 @@ class Memory:
 
     def cursor(self) -> tuple[Value, Value]:
         """The number and the tick of the first step."""
-        step, tick = (self.read(_moved(self.argument("cursor", POINTER), k), I64) for k in (0, 1))
+        cursor = self.argument("cursor", POINTER)
+        step, tick = self.read(cursor, I64), self.read(_moved(cursor, self.integer(1)), I64)
         return step + self.argument("later", I64), tick.to(I32) + self.argument("ticks", I32)
 
     def _along(self, start: Value, address: Address, terms: Terms, scale: int = 1) -> Value:
@@ -190,5 +191,5 @@ class Memory:
         self.write(pointer, part)
 
 
-def _moved(pointer: Value, by: Value | int) -> Value:
-    return expression(f"{pointer} + {by}", POINTER, pointer, *[by] * isinstance(by, Value))
+def _moved(pointer: Value, by: Value) -> Value:
+    return expression(f"{pointer} + {by}", POINTER, pointer, by)
