@@ -26,6 +26,7 @@ nav:
       - components.md
       - extending.md
       - compiler.md
+      - gpu.md
       - densities.md
       - studies.md
       - command.md
