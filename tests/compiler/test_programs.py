@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stochflow as sf
-from tests.compiler.operations import OPERATIONS, composed, points
+from tests.compiler.operations import OPERATIONS, composed, gaps, points
 from tests.compiler.support import gradient, program
 from tests.support import close, seeds
 
