@@ -1,5 +1,6 @@
 """Whether a grid is wide enough and fine enough for the density on it."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 
@@ -14,6 +15,9 @@ from stochflow.errors import InputError
 TOLERANCE = 0.02
 """The largest error from the grid in a mean or a standard deviation, in standard deviations."""
 
+_SMOOTH, _FEWEST = 0.04, 32  # the roughness and the cells along an axis of a far coarser grid
+_NEGATIVE = 1e-3  # the most mass that may be negative
+
 
 def cut_off(scheme: Scheme, axis: int, side: int, when: str) -> InputError:
     """The error for mass beyond one end of the grid."""
@@ -24,6 +28,23 @@ def cut_off(scheme: Scheme, axis: int, side: int, when: str) -> InputError:
     )
 
 
+def too_coarse(grid: Grid, detail: str) -> InputError:
+    """The error for cells that are too large."""
+    return InputError(
+        f"the grid of {list(grid.cells)} cells is too coarse: {detail}; use more cells, or "
+        "tighter bounds"
+    )
+
+
+def without_ripples(grid: Grid, masses: np.ndarray, is_strict: bool = True) -> np.ndarray:
+    """The masses in the shape of the grid, less the negative ones that `Transport` can leave."""
+    if masses.min() < 0:
+        if (negative := -masses.clip(max=0).sum()) > _NEGATIVE and is_strict:
+            raise too_coarse(grid, f"ripples beside a steep slope hold {negative:.1%} of the mass")
+        masses = masses.clip(0) / (1 + negative)
+    return masses.reshape(grid.cells)
+
+
 def require_wide(scheme: Scheme, masses: np.ndarray, when: str = "") -> None:
     """Continue the density past each open end at its last rate of decay."""
     cells = masses.reshape(scheme.grid.cells)
@@ -31,6 +52,7 @@ def require_wide(scheme: Scheme, masses: np.ndarray, when: str = "") -> None:
         marginal = cells.T if axis else cells
         last, inner = marginal[-1 if side else 0], marginal[-2 if side else 1]
         last, inner = (last.sum(), inner.sum()) if last.ndim else (last, inner)
+        last = max(last, 0.0)
         # A reflecting end flattens the profile, so count at most a tenth of the grid beyond it.
         if last * min(last / max(inner - last, 1e-300), len(marginal) / 10) > LOST_MASS:
             raise cut_off(scheme, axis, side, when)
@@ -58,7 +80,13 @@ def require_fine(densities: Sequence[Density], solve: Callable[[Grid], Sequence[
         return max((_gap(densities[k], others[k]) for k in shown), default=0.0)
 
     error = np.inf
-    if all(_roughness(densities[k]) < 1.2 for k in shown):
+    roughness = max((_roughness(densities[k]) for k in shown), default=0.0)
+    # If a far coarser grid agrees too, that settles the matter at little cost.
+    if (factor := max(math.sqrt(roughness / _SMOOTH), _FEWEST / min(grid.cells))) < 0.4:
+        with contextlib.suppress(InputError):
+            if gap(solve(grid.rescaled(factor))) <= TOLERANCE:
+                return
+    if roughness < 1.2:
         # Halving the spacing divides the error by two at least, and by four if it is smooth.
         error = gap(solve(grid.rescaled(0.5))) if min(grid.cells) >= 8 else np.inf
         if error > TOLERANCE and grid.size * 2**grid.dimension <= MAX_CELLS:
@@ -69,10 +97,7 @@ def require_fine(densities: Sequence[Density], solve: Callable[[Grid], Sequence[
             if error == np.inf
             else f"a finer one moves its moments by {error:.0%}"
         )
-        raise InputError(
-            f"the grid of {list(grid.cells)} cells is too coarse: {detail}; use more cells, or "
-            "tighter bounds"
-        )
+        raise too_coarse(grid, detail)
 
 
 def _roughness(density: Density) -> float:

@@ -1,56 +1,50 @@
 """Stable fixed points of the Fokker–Planck equation."""
 
-from collections.abc import Callable
-
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from stochflow import compiler
 from stochflow.density.adequacy import TOLERANCE, cut_off, require_fine, require_wide
 from stochflow.density.grid import Grid
-from stochflow.density.krylov import arnoldi
+from stochflow.density.kinetic import KineticScheme, fits_a_line
+from stochflow.density.krylov import Map, arnoldi, deviation, shifted_solve
 from stochflow.density.law import Density
-from stochflow.density.projection import LOST_MASS, project
+from stochflow.density.linearisation import NUDGE, Linearisation
+from stochflow.density.projection import LOST_MASS
 from stochflow.density.rates import normalised
 from stochflow.density.scheme import Scheme
 from stochflow.dynamics import Dynamics, Underdamped
 from stochflow.dynamics.calculus import is_plain
 from stochflow.errors import InputError
+from stochflow.laws import as_law
 from stochflow.laws.convert import LawLike
+from stochflow.validation import of_type
 
-Map = Callable[[np.ndarray], np.ndarray]
-
-_NEUTRAL, _NUDGE = 2e-5, 1e-5
+_NEUTRAL = 2e-5
 
 
 @compiler.cached
 def stationary(dynamics: Dynamics, grid: Grid, initial: LawLike | None = None) -> Density:
     """A stationary law that is stable. Where there are several, `initial` picks one near it.
 
-    For `Underdamped` it is the law of the positions. A grid that cuts off mass or is too coarse
-    is an error.
+    For `Underdamped` a grid of two axes is phase space. On one axis, or if the energy needs two
+    coordinates, it is the law of the positions. A grid that cuts off mass or is too coarse is an
+    error.
     """
     if is_plain(dynamics, Underdamped):
+        if of_type("grid", grid, base=Grid).dimension == 2 and fits_a_line(dynamics, grid):
+            return _in_phase_space(KineticScheme(dynamics, grid), initial)
         dynamics = dynamics.overdamped
     scheme = Scheme(dynamics, grid)
     flat = np.full(len(grid.points), 1 / len(grid.points))
     _require_steady_noise(scheme, flat)
-    masses = _stable_point(
-        scheme, flat if initial is None else project(initial, grid, dynamics.space)
-    )
+    masses = _stable_point(scheme, flat if initial is None else scheme.start(initial))
     density = Density(grid, masses.reshape(grid.cells), dynamics.space)
     require_wide(scheme, masses)
     _require_nothing_outside(scheme, density)
 
     def again(other: Grid) -> list[Density]:
-        logs = _settle(
-            Scheme(dynamics, other),
-            np.log(project(density, other, dynamics.space).clip(1e-300)),
-            20,
-            np.inf,
-        )
-        return [Density(other, np.exp(logs).reshape(other.cells), dynamics.space)]
+        masses = settled_near(Scheme(dynamics, other), density)
+        return [Density(other, masses.reshape(other.cells), dynamics.space)]
 
     require_fine([density], again)
     if scheme.rates(0.0, masses).gibbs is None:
@@ -58,20 +52,38 @@ def stationary(dynamics: Dynamics, grid: Grid, initial: LawLike | None = None) -
     return density
 
 
+def settled_near(scheme: Scheme, law: Density) -> np.ndarray:
+    """The stationary masses of this scheme that are next to a stationary law from another."""
+    return np.exp(_settle(scheme, np.log(scheme.start(law).clip(1e-300)), 20, np.inf))
+
+
+def _in_phase_space(scheme: KineticScheme, initial: LawLike | None) -> Density:
+    """At any friction the positions have the overdamped law, and the velocities are normal."""
+    model, grid = scheme.dynamics, scheme.grid
+    if not model.friction > 0:
+        raise InputError("a stationary density needs noise; give a positive friction")
+    if initial is not None and as_law(initial, "initial").dimension > 1:
+        initial = Density(grid, scheme.start(initial).reshape(grid.cells), scheme.space).marginal(0)
+    positions = stationary(model.overdamped, grid.axis(0), initial).masses
+
+    def on(other: Grid) -> list[Density]:
+        cells = KineticScheme(model, Grid(grid.bounds, [grid.cells[0], other.cells[1]]))
+        masses = cells.with_velocities(positions).reshape(cells.grid.cells)
+        return [Density(cells.grid, masses, scheme.space)]
+
+    require_fine(laws := on(grid), on)
+    return laws[0]
+
+
 def _require_steady_noise(scheme: Scheme, masses: np.ndarray) -> None:
     first, *later = (scheme.rates(t, masses) for t in (0.0, 0.618, 41.4, 1e6))
-    if any(not np.array_equal(first.generator[0], rates.generator[0]) for rates in later):
+    if any(not first.equals(rates) for rates in later):
         raise InputError(
             "this dynamics changes in time, so it has no stationary law; hold its schedules "
             "constant"
         )
-    if first.spread.max(axis=tuple(range(1, first.spread.ndim))).min() <= max(
-        1e-149, 2e-14 * first.spread.max()
-    ):
-        raise InputError(
-            "a stationary density needs noise in every coordinate; give a positive sigma or "
-            "temperature"
-        )
+    if first.spread.max() <= 1e-149:
+        raise InputError("a stationary density needs noise; give a positive sigma or temperature")
 
 
 def _response(scheme: Scheme, logs: np.ndarray) -> np.ndarray:
@@ -85,27 +97,12 @@ def _linearised(scheme: Scheme, logs: np.ndarray, response: np.ndarray | None = 
     """The derivative of the response. Given its value there, a cheaper and rougher one."""
 
     def apply(v: np.ndarray) -> np.ndarray:
-        push = (_NUDGE * v).clip(-1, 1)
+        push = (NUDGE * v).clip(-1, 1)
         if response is not None:
-            return (_response(scheme, logs + push) - response) / _NUDGE
-        return (_response(scheme, logs + push) - _response(scheme, logs - push)) / (2 * _NUDGE)
+            return (_response(scheme, logs + push) - response) / NUDGE
+        return (_response(scheme, logs + push) - _response(scheme, logs - push)) / (2 * NUDGE)
 
     return apply
-
-
-def _solve(
-    apply: Map, shift: float, right: np.ndarray, weights: np.ndarray, rtol: float
-) -> np.ndarray:
-    """x with shift · x − apply(x) = right."""
-    size = np.sqrt(weights @ right**2)
-    for basis, matrix, rest in arnoldi(apply, right, weights, 60):
-        y = np.linalg.lstsq(
-            shift * np.eye(len(matrix)) - matrix, np.eye(len(matrix))[0], rcond=1e-8
-        )[0]
-        x = size * y @ basis
-        if rest * abs(y[-1]) < rtol:
-            break
-    return x
 
 
 def _settle(scheme: Scheme, logs: np.ndarray, step: float, longest: float) -> np.ndarray:
@@ -120,7 +117,7 @@ def _settle(scheme: Scheme, logs: np.ndarray, step: float, longest: float) -> np
         if error < 1e-10 or (error < 1e-7 and step < 0.01) or (error < 1e-6 and count > 150):
             return target
         apply, shift = _linearised(scheme, logs, target if step < 1e3 else None), 1 + 1 / step
-        move = _solve(apply, shift, gap, weights, 1e-3)
+        move = shifted_solve(apply, shift, gap, weights, 1e-3)
         # The weights do not see the far tails. One explicit pass sets them.
         if weights.min() <= 1e-20:
             size = np.sqrt(weights @ move**2) or 1.0
@@ -128,7 +125,7 @@ def _settle(scheme: Scheme, logs: np.ndarray, step: float, longest: float) -> np
         trial = normalised(logs + move)
         response = _response(scheme, trial)
         both = (weights + np.exp(trial)) / 2
-        if _spread(response - trial - move / step, both) < 0.5 * _spread(gap, both):
+        if deviation(response - trial - move / step, both) < 0.5 * deviation(gap, both):
             longest *= 1.05  # by now the unstable point that it guards against is far behind
             logs, target, step = trial, response, min(3 * step, longest, 1e6)
         else:
@@ -139,16 +136,6 @@ def _settle(scheme: Scheme, logs: np.ndarray, step: float, longest: float) -> np
     )
 
 
-def _spread(v: np.ndarray, weights: np.ndarray) -> float:
-    return float(np.sqrt(weights @ (v - weights @ v) ** 2))
-
-
-def _generic(scheme: Scheme) -> np.ndarray:
-    """A perturbation with no symmetry."""
-    x = scheme.grid.points.numpy() / np.diff(scheme.grid.bounds)[:, 0]
-    return x.sum(1) + np.random.default_rng(0).standard_normal(len(x))
-
-
 def _stable_point(scheme: Scheme, start: np.ndarray) -> np.ndarray:
     """Settle, and slide off along the unstable direction for as long as there is one."""
     logs, longest = np.log(start + 1e-9 / len(start)), np.inf
@@ -157,14 +144,14 @@ def _stable_point(scheme: Scheme, start: np.ndarray) -> np.ndarray:
         masses = np.exp(logs)
         steps = min(24, len(logs) - 1)
         *_, (basis, matrix, _) = arnoldi(
-            _linearised(scheme, logs), _generic(scheme), masses, steps, noise=1e-8
+            _linearised(scheme, logs), scheme.generic(), masses, steps, noise=1e-8
         )
         gains, modes = np.linalg.eig(matrix)
         k = gains.real.argmax()
         if gains[k].real < 1 + _NEUTRAL:
             return masses
         mode = _linearised(scheme, logs)(modes[:, k].real @ basis)
-        mode /= _spread(mode, masses)
+        mode /= deviation(mode, masses)
         lean = (start - masses) @ mode
         side = lean if abs(lean) > 1e-6 else masses @ (mode * scheme.grid.points.numpy().sum(1))
         logs, longest = logs + np.copysign(0.2, side) * mode, 0.5 / (gains[k].real - 1)
@@ -174,33 +161,12 @@ def _stable_point(scheme: Scheme, start: np.ndarray) -> np.ndarray:
 
 
 def _require_no_oscillation(scheme: Scheme, masses: np.ndarray) -> None:
-    """Without a free energy, a fixed point can also be left along a spiral.
-
-    Eigenvalues of the linearised equation near the imaginary axis are the largest of its resolvent.
-    """
-    generator = scheme.rates(0.0, masses).generator.matrix()
-    weights = np.maximum(masses, 1e-14)
-
-    def feedback(v: np.ndarray) -> np.ndarray:
-        size = _spread(v, masses) or 1.0
-        moved = (masses * np.exp((sign * _NUDGE / size * v).clip(-1, 1)) for sign in (1, -1))
-        up, down = (scheme.rates(0.0, m / m.sum()).generator.matrix() @ masses for m in moved)
-        return (up - down) * size / (2 * _NUDGE) / weights
-
-    if not feedback(_generic(scheme)).any():
+    """Without a free energy, a fixed point can also be left along a spiral."""
+    operator, steps = Linearisation(scheme, masses), min(30, len(masses) - 1)
+    if not operator.has_feedback:
         return
-    x = scheme.grid.points.numpy()
-    x = x - masses @ x
-    rate = 2 * max(np.sqrt(masses @ (generator.T @ c) ** 2 / (masses @ c**2)) for c in x.T)
-    factors = splu((rate * sparse.eye_array(len(masses)) - generator).tocsc())
-
-    def frozen(v: np.ndarray) -> np.ndarray:
-        return factors.solve(weights * v) / weights
-
-    def resolvent(v: np.ndarray) -> np.ndarray:
-        return _solve(lambda u: frozen(feedback(u)), 1.0, frozen(v), weights, 1e-6)
-
-    *_, (_, matrix, rest) = arnoldi(resolvent, _generic(scheme), weights, min(30, len(masses) - 1))
+    rate = operator.rate
+    *_, (_, matrix, rest) = arnoldi(operator.resolvent, scheme.generic(), operator.weights, steps)
     values, vectors = np.linalg.eig(matrix)
     growth = (rate - 1 / values)[rest * abs(vectors[-1]) < 1e-4 * abs(values)].real
     if (growth > 1e-3 * rate).any():
@@ -212,24 +178,16 @@ def _require_no_oscillation(scheme: Scheme, masses: np.ndarray) -> None:
 
 def _require_nothing_outside(scheme: Scheme, density: Density) -> None:
     """A density can be tiny at an end of the grid, yet rise again or decay slowly beyond it."""
-    grid, space = scheme.grid, scheme.dynamics.space
+    grid = scheme.grid
     rates = scheme.rates(0.0, density.masses.ravel())
     if np.ptp(rates.spread) or (rates.gibbs is None and grid.dimension > 1):
         return
     for axis, side in scheme.open_ends:
-        bounds, cells, padding = (
-            np.array(grid.bounds),
-            list(grid.cells),
-            np.zeros((grid.dimension, 2), int),
-        )
-        padding[axis, side] = extra = int(
-            min(cells[axis], grid.room(space)[axis, side] / grid.spacing[axis])
-        )
-        bounds[axis, side] += (2 * side - 1) * extra * grid.spacing[axis]
-        cells[axis] += extra
+        padding = np.zeros((grid.dimension, 2), int)
+        padding[axis, side] = min(grid.cells[axis], scheme.room()[axis, side] / grid.spacing[axis])
         inside = np.pad(np.ones(grid.cells), padding)
         try:
-            wider = Scheme(scheme.dynamics, Grid(bounds.tolist(), cells))
+            wider = Scheme(scheme.dynamics, grid.padded(padding))
             masses = np.exp(
                 wider.rates(0.0, np.pad(density.masses, padding).ravel()).log_equilibrium()
             )

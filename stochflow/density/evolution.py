@@ -1,18 +1,17 @@
 """The Fokker–Planck equation in time."""
 
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from stochflow import compiler
-from stochflow.density.adequacy import require_fine, require_wide, stays_inside
+from stochflow.density.adequacy import require_fine, require_wide, stays_inside, without_ripples
 from stochflow.density.breaks import breaks
 from stochflow.density.grid import Grid
+from stochflow.density.kinetic import scheme_for
 from stochflow.density.law import Density
-from stochflow.density.markov import propagate
-from stochflow.density.projection import project
+from stochflow.density.multistep import Multistep
 from stochflow.density.rates import Rates
 from stochflow.density.scheme import Scheme
 from stochflow.dynamics import Dynamics
@@ -22,6 +21,7 @@ from stochflow.numerics.inputs import as_tensor
 from stochflow.validation import positive
 
 _MAX_JUMPS, _LOOKS = 1e12, 32
+_FIRST_STEP = 1e-3  # of the whole time, when there are no earlier rates to go by
 
 
 @compiler.cached
@@ -35,9 +35,11 @@ def evolve(
 ) -> list[Density]:
     """The law at exactly these times, from `initial` at t = 0.
 
-    The time step is chosen as it goes, so that the mass misplaced by a first-order step is at
-    most `tolerance`; the step that is taken has second order. A grid that cuts off mass or is too
-    coarse is an error.
+    The time step is chosen as it goes, so that the mass misplaced by a step of lower order than
+    the one taken is at most `tolerance`. A grid that cuts off mass or is too coarse is an error.
+
+    For `Underdamped` the grid's axes are a position and its velocity. If `initial` has one
+    coordinate, it is the law of the positions, and the velocities start in equilibrium.
     """
     moments = as_tensor("times", times).numpy(force=True).ravel()
     if not len(moments) or moments.min() < 0 or (np.diff(moments) < 0).any():
@@ -45,42 +47,56 @@ def evolve(
     tolerance = positive("tolerance", tolerance)
 
     def solve(scheme: Scheme, tolerance: float, watched: bool) -> list[Density]:
-        start = project(initial, scheme.grid, dynamics.space)
+        start = scheme.start(initial)
         return _march(scheme, start, moments.tolist(), tolerance, watched)
 
-    densities = solve(Scheme(dynamics, grid), tolerance, True)
+    densities = solve(scheme_for(dynamics, grid), tolerance, True)
     require_fine(
         densities,
-        lambda other: solve(Scheme(dynamics, other), max(tolerance, 1e-3), False),
+        lambda other: solve(scheme_for(dynamics, other), max(tolerance, 1e-3), False),
     )
     return densities
 
 
-def _trial(
-    scheme: Scheme, early: Rates, masses: np.ndarray, t: float, end: float, settled: bool
-) -> tuple[np.ndarray, float]:
-    """Half a step with the rates at its start, then half with those at its end; and its error.
+class _Halves:
+    """Half a step with the rates at its start, then half with those at its end.
 
-    Each half is the exact exponential of a generator, so no step is too long to be stable. Rates
-    that seem `settled` are first tried for the whole step, which costs less than two halves.
+    Each half is the exact exponential of a generator, so no step is too long to be stable. It
+    assumes nothing about earlier steps, and so suits rates that change with the time.
     """
-    span = end - t
-    half = functools.cache(lambda: propagate(early.generator, masses, span / 2))
-    start, rest = (masses, span) if settled else (half(), span / 2)
-    rough = propagate(early.generator, start, rest)
 
-    def finished_with(time: float, law: np.ndarray) -> tuple[np.ndarray, float]:
-        if (rates := scheme.rates(time, law)).equals(early):
-            return rough, 0.0
-        fine = propagate(rates.generator, half(), span / 2)
-        return fine, abs(fine - rough).sum()
+    order = 2
+    """The estimate of the error grows as the step to this power."""
 
-    # The rates just before the end, in case a schedule switches exactly there.
-    fine, error = finished_with(end - 1e-9 * span, rough)
-    if scheme.dependence.time:
+    def __init__(self, scheme: Scheme, rates: Rates, breaks: np.ndarray) -> None:
+        self.scheme, self.early, self.breaks, self.settled = scheme, rates, breaks, False
+
+    def trial(self, masses: np.ndarray, t: float, end: float) -> tuple[np.ndarray, float]:
+        """The masses at `end`, and their distance from those of a step of first order.
+
+        Rates that seem settled are first tried for the whole step, which costs less.
+        """
+        span, early = end - t, self.early
+        half = functools.cache(lambda: early.propagate(masses, span / 2))
+        start, rest = (masses, span) if self.settled else (half(), span / 2)
+        rough = early.propagate(start, rest)
+
+        def finished_with(time: float, law: np.ndarray) -> tuple[np.ndarray, float]:
+            if (rates := self.scheme.rates(time, law)).equals(early):
+                return rough, 0.0
+            fine = rates.propagate(half(), span / 2)
+            return fine, abs(fine - rough).sum()
+
+        # The rates just before the end, in case a schedule switches exactly there.
+        fine, error = finished_with(end - 1e-9 * span, rough)
         # A period that divides the step would not show at its ends.
-        error = max(error, finished_with(t + 0.382 * span, masses)[1])
-    return fine, error
+        return fine, max(error, finished_with(t + 0.382 * span, masses)[1])
+
+    def accept(self, masses: np.ndarray, end: float) -> None:
+        """Go on from these masses."""
+        late = self.scheme.rates(end + 1e-10 * end * (end in self.breaks), masses)
+        self.settled = late.equals(self.early)
+        self.early = self.early if self.settled else late
 
 
 def _march(
@@ -95,39 +111,38 @@ def _march(
     If it is `watched`, mass must not reach an open end of the grid on the way.
     """
     t, densities, steady = 0.0, [], not any(scheme.dependence)
-    early, settled = scheme.rates(t, masses), False
+    early = scheme.rates(t, masses)
     if early.generator.fastest * times[-1] > _MAX_JUMPS:
         raise InputError(
             f"t = {times[-1]:g} is too long for this grid to resolve; use density.stationary"
         )
-    longest = times[-1] / (1 if steady else _LOOKS)
-    step = longest
+    longest = times[-1] / (_LOOKS if scheme.dependence.time else 1)
+    step = longest if steady or scheme.dependence.time else longest * _FIRST_STEP
     if steady and watched and not stays_inside(scheme, early.gibbs, masses):
         step = longest / max(longest * early.generator.fastest / 16, 1)  # and then doubles
-    mu = scheme.grid.measure(np.maximum(masses, 1e-100), scheme.dynamics.space)
+    mu = scheme.measure(masses)
     is_timed = scheme.dependence.time and times[-1] > 0
     stops = np.r_[breaks(scheme.dynamics, mu, times[-1]) if is_timed else [], np.inf]
+    method = _Halves(scheme, early, stops) if scheme.dependence.time else Multistep(scheme, early)
     for until in times:
         while t < until:
             stop = min(until, stops[np.searchsorted(stops, t * (1 + 1e-10), "right")].item())
             end = stop if t + 1.05 * step >= stop else t + step
             span = end - t
             if steady:
-                masses, step = propagate(early.generator, masses, span), max(step, end)
+                masses, step = early.propagate(masses, span), max(step, end)
             else:
-                fine, error = _trial(scheme, early, masses, t, end, settled)
+                fine, error = method.trial(masses, t, end)
                 # Near rest, the error must stay below the movement, or the free energy could rise.
                 excess = error and error / min(tolerance, 0.25 * abs(fine - masses).sum() + 1e-10)
-                proposed = span * min(max(0.9 / math.sqrt(excess + 1e-9), 0.1), 3)
+                proposed = span * min(max(0.85 / (excess + 1e-9) ** (1 / method.order), 0.1), 3)
                 step = min(longest, max(proposed, step) if excess < 0.8 else proposed)
                 if excess > 1 and span > 1e-12 * end:
                     continue
-                masses, late = fine, scheme.rates(end + 1e-10 * end * (end in stops), fine)
-                early = early if (settled := late.equals(early)) else late
+                method.accept(masses := fine, end)
             t = end
             if watched:
                 require_wide(scheme, masses, f" at t = {t:g}")
-        densities.append(
-            Density(scheme.grid, masses.reshape(scheme.grid.cells), scheme.dynamics.space, until)
-        )
+        cells = without_ripples(scheme.grid, masses, is_strict=watched)
+        densities.append(Density(scheme.grid, cells, scheme.space, until))
     return densities

@@ -10,6 +10,7 @@ import torch
 
 from stochflow.errors import InputError
 from stochflow.laws import Box, Euclidean, Measure, Space, Torus
+from stochflow.laws.cells import CellMeasure
 from stochflow.numerics.inputs import as_tensor
 from stochflow.validation import whole
 
@@ -77,11 +78,20 @@ class Grid:
     def measure(self, masses: np.ndarray, space: Space) -> Measure:
         """The centres, weighted by `masses`."""
         points = space.confine(self.points) if space.period else self.points
-        return Measure.unchecked(points, torch.from_numpy(masses.ravel()), space)
+        return CellMeasure(points, torch.from_numpy(masses.ravel()), space, self.spacing)
 
     def rescaled(self, factor: float) -> "Grid":
         """The same region with `factor` times the cells along each axis."""
         return Grid(self.bounds, [max(4, round(n * factor)) for n in self.cells])
+
+    def axis(self, axis: int) -> "Grid":
+        """The cells along one coordinate."""
+        return Grid([self.bounds[axis]], self.cells[axis])
+
+    def padded(self, extra: np.ndarray) -> "Grid":
+        """The same cells, and `extra[axis, side]` more at each end."""
+        bounds = np.array(self.bounds) + extra * [-1, 1] * self.spacing[:, None]
+        return Grid(bounds.tolist(), (self.cells + extra.sum(1)).tolist())
 
     def room(self, space: Space) -> np.ndarray:
         """`[d, 2]`: how far the space goes on past the grid.

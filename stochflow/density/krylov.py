@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+Map = Callable[[np.ndarray], np.ndarray]
+
 
 def arnoldi(
-    apply: Callable[[np.ndarray], np.ndarray],
+    apply: Map,
     start: np.ndarray,
     weights: np.ndarray | float,
     steps: int,
@@ -33,3 +35,23 @@ def arnoldi(
         if not rest > max(1e-13 * abs(matrix).max(), noise):
             return
         basis[k] = image / rest
+
+
+def shifted_solve(
+    apply: Map, shift: float, right: np.ndarray, weights: np.ndarray, rtol: float
+) -> np.ndarray:
+    """x with shift · x − apply(x) = right."""
+    size = np.sqrt(weights @ right**2)
+    for basis, matrix, rest in arnoldi(apply, right, weights, 60):
+        y = np.linalg.lstsq(
+            shift * np.eye(len(matrix)) - matrix, np.eye(len(matrix))[0], rcond=1e-8
+        )[0]
+        x = size * y @ basis
+        if rest * abs(y[-1]) < rtol:
+            break
+    return x
+
+
+def deviation(v: np.ndarray, weights: np.ndarray) -> float:
+    """The standard deviation of v, for weights that sum to one."""
+    return float(np.sqrt(weights @ (v - weights @ v) ** 2))

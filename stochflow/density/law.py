@@ -12,10 +12,13 @@ from torch import Tensor
 from stochflow.density.grid import Grid
 from stochflow.dynamics import Dynamics
 from stochflow.dynamics.langevin import overdamped
-from stochflow.laws import Atoms, Euclidean, Law, Measure, Space
+from stochflow.errors import InputError
+from stochflow.laws import Atoms, Box, Euclidean, Law, Measure, Space
 from stochflow.laws.families import floats
+from stochflow.laws.spaces import PhaseSpace
 from stochflow.numerics.compiled import tensor
 from stochflow.numerics.noise import Noise
+from stochflow.validation import whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,13 +55,31 @@ class Density(Law):
         """As `Measure.variance`."""
         return self.measure.variance()
 
+    def marginal(self, axis: int) -> "Density":
+        """The law of one coordinate. In phase space, 0 is the position and 1 the velocity."""
+        if whole("axis", axis, least=0) >= self.dimension:
+            raise InputError(f"axis must be below {self.dimension}, got {axis}")
+        space = self.space
+        if isinstance(space, PhaseSpace):
+            space = Euclidean() if axis else space.positions
+        elif isinstance(space, Box):
+            space = Box(*(wall[axis].item() for wall in space.walls(self.grid.points)))
+        masses = self.masses.sum(1 - axis) if self.dimension > 1 else self.masses
+        return Density(self.grid.axis(axis), masses, space, self.time)
+
     def free_energy(self, dynamics: Dynamics) -> float:
-        """F(m) + τ ∫ m log(m / prior), which `evolve` never raises at a constant temperature."""
-        model, mu = overdamped(dynamics, "the free energy"), self.measure
+        """F(m) + τ ∫ m log(m / prior), which `evolve` never raises at a constant temperature.
+
+        In phase space it counts the kinetic energy too.
+        """
+        model, mu, kinetic = overdamped(dynamics, "the free energy"), self.measure, 0.0
         excess = torch.xlogy(mu.weights, torch.from_numpy(self.values.ravel())).sum()
+        if isinstance(self.space, PhaseSpace):
+            mu, kinetic = self.marginal(0).measure, mu.integrate(mu.points[:, 1] ** 2).item() / 2
         if (prior := model.prior_for(mu)) is not None:
             excess = excess - mu.integrate(prior.log_density)
-        return (model.functional.value(mu) + model.temperature_at(self.time or 0.0) * excess).item()
+        entropic = model.temperature_at(self.time or 0.0) * excess
+        return (model.functional.value(mu) + entropic).item() + kinetic
 
     def draw(self, noise: Noise, n: int, stream: str = "sample") -> Tensor:
         centres = Atoms(self.grid.measure(self.masses, Euclidean())).draw(noise, n, stream)
@@ -102,7 +123,8 @@ class Density(Law):
         else:
             mesh = ax.pcolormesh(*self.grid.edges, self.values.T, cmap="Oranges", rasterized=True)
             figure.colorbar(mesh, label="density")
-            ax.set(xlabel="$x_1$", ylabel="$x_2$")
+            names = ("$x$", "$v$") if isinstance(self.space, PhaseSpace) else ("$x_1$", "$x_2$")
+            ax.set(xlabel=names[0], ylabel=names[1])
         return figure
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """exp(tA) m for the generator A of a jump process between neighbouring cells."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -44,7 +44,7 @@ def propagate(generator: Generator, masses: np.ndarray, time: float) -> np.ndarr
     if len(offsets) == 3 and jumps > 1000:
         _resolvent_series(diagonals, time / _RESOLVENTS, masses, _SERIES, later)
     elif jumps > (1e6 if len(offsets) <= 5 else 3e6):
-        later = _rational(generator, masses, time)
+        later = rational(generator, masses, time)
     else:
         # Threads meet after each term, so it is the cost of one term that counts.
         _chebyshev(diagonals.size, diagonals, offsets, 2 / rate, masses, _bessel(jumps), later)
@@ -189,7 +189,7 @@ def _resolvent_series(
     total[0] = math.nan
 
 
-def _rational(generator: Generator, masses: np.ndarray, time: float) -> np.ndarray:
+def rational(generator: Any, masses: np.ndarray, time: float) -> np.ndarray:
     """Shift-and-invert Arnoldi (van den Eshof and Hochbruck, 2006), or NaN if it stalls."""
     shift = time / 10
     system = (sparse.eye_array(len(masses)) - shift * generator.matrix()).tocsc()

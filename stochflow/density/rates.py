@@ -5,13 +5,14 @@ detailed balance with the Gibbs law of the cells.
 """
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from stochflow.density.grid import Grid
-from stochflow.density.markov import Generator
+from stochflow.density.markov import Generator, propagate
 from stochflow.errors import InputError
 from stochflow.jit import inline, serial
 from stochflow.numerics.elementary import decay, horner
@@ -39,6 +40,9 @@ class Rates:
     over the diffusivity, `[d, *cells]`, or else the log masses of a Gibbs law, `[*cells]`.
     """
 
+    pivoting = 0.0
+    """Rates that are not negative need none, and keep their tiny masses best without."""
+
     def __init__(self, grid: Grid, periodic: bool, spread: np.ndarray, field: np.ndarray) -> None:
         self.grid, self.periodic, self.spread, self.field = grid, periodic, spread, field
         self.gibbs = field if field.ndim == grid.dimension else None
@@ -46,6 +50,42 @@ class Rates:
     def equals(self, other: "Rates") -> bool:
         """Whether the coefficients are the same to the last bit."""
         return np.array_equal(self.field, other.field) and np.array_equal(self.spread, other.spread)
+
+    def is_like(self, other: "Rates") -> bool:
+        """Whether they are of one kind, so that they can be blended."""
+        shapes = [(rates.field.shape, rates.spread.shape) for rates in (self, other)]
+        return type(self) is type(other) and shapes[0] == shapes[1]
+
+    def sample(self, cells: np.ndarray) -> np.ndarray:
+        """The drift and the diffusivity in some cells, in one row."""
+        spread, field = (
+            self.spread.reshape(len(self.spread), -1),
+            self.field.reshape(-1, self.grid.size),
+        )
+        spread = spread.take(cells, 1, mode="clip")
+        return np.r_[spread[: len(field)] * field.take(cells, 1, mode="clip"), spread].ravel()
+
+    @staticmethod
+    def blend(parts: Sequence["Rates"], weights: np.ndarray) -> "Rates":
+        """The rates whose drift and diffusivity are this combination. The weights sum to one."""
+
+        def mixed(arrays: list[np.ndarray]) -> np.ndarray:
+            total = arrays[-1].copy()
+            for array, weight in zip(arrays[:-1], weights[:-1], strict=True):
+                _add_change(weight, array.ravel(), arrays[-1].ravel(), total.ravel())
+            return total
+
+        last = parts[-1]
+        if all(np.array_equal(part.spread, last.spread) for part in parts):
+            return last.replaced(last.spread, mixed([part.field for part in parts]))
+        spread = np.maximum(mixed([part.spread for part in parts]), last.spread / 10)
+        axes = 0 if last.gibbs is not None else slice(None)
+        drift = mixed([part.field * part.spread[axes] for part in parts])
+        return last.replaced(spread, drift / spread[axes])
+
+    def replaced(self, spread: np.ndarray, field: np.ndarray) -> "Rates":
+        """Rates of this kind with other coefficients."""
+        return Rates(self.grid, self.periodic, spread, field)
 
     @functools.cached_property
     def peclet(self) -> list[np.ndarray]:
@@ -69,10 +109,14 @@ class Rates:
             _jumps(*coefficients, n, stride, diagonals[first : len(offsets)], diagonals[0])
         return Generator(diagonals, np.array(offsets), -diagonals[0].min())
 
+    def propagate(self, masses: np.ndarray, time: float) -> np.ndarray:
+        """The masses after `time` at these rates."""
+        return propagate(self.generator, masses, time)
+
     def log_equilibrium(self) -> np.ndarray:
         """The log masses that these rates would keep. Logarithms resolve any barrier."""
         logs = self.gibbs if self.gibbs is not None else self._balanced()
-        logs = self._solved() if logs is None else logs.ravel()
+        logs = np.log(self._kept_masses().clip(1e-300)) if logs is None else logs.ravel()
         return normalised(logs)
 
     def _balanced(self) -> np.ndarray | None:
@@ -92,14 +136,14 @@ class Rates:
                 return None
         return logs
 
-    def _solved(self) -> np.ndarray:
+    def _kept_masses(self) -> np.ndarray:
         """Inverse iteration. Two starts end apart if rounding hides the rates across a barrier."""
         generator = self.generator.matrix()
-        shift, n = -1e-13 * np.median(generator.data[0]), generator.shape[0]
+        shift, n = -1e-13 * np.median(generator.diagonal()), generator.shape[0]
         solve = splu(
             (shift * sparse.eye_array(n) - generator).tocsc(),
             permc_spec="MMD_AT_PLUS_A",
-            diag_pivot_thresh=0,
+            diag_pivot_thresh=self.pivoting,
         ).solve
         masses = np.stack(
             [
@@ -109,14 +153,20 @@ class Rates:
             1,
         )
         for _ in range(3):
-            masses = abs(solve(masses))
+            masses = solve(masses)
             masses /= masses.sum(0)
         if abs(masses[:, 0] - masses[:, 1]).sum() > 1e-7:
             raise InputError(
                 "the wells exchange mass too slowly to be weighed on a grid; if the drift is a "
                 "gradient, write the model as MeanFieldLangevin, or raise the noise"
             )
-        return np.log(masses[:, 0].clip(1e-300))
+        return masses[:, 0]
+
+
+@serial
+def _add_change(weight: float, values: np.ndarray, base: np.ndarray, total: np.ndarray) -> None:
+    for i in range(len(total)):
+        total[i] += weight * (values[i] - base[i])
 
 
 @inline

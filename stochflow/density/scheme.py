@@ -8,11 +8,14 @@ import torch
 
 from stochflow.density.dependence import Dependence, dependence
 from stochflow.density.grid import Grid
+from stochflow.density.projection import project
 from stochflow.density.rates import Rates
+from stochflow.density.transport import CLOSED, PERIODIC, Transport
 from stochflow.dynamics import Dynamics, MeanFieldLangevin
 from stochflow.dynamics.calculus import has_potential, require_weighted
 from stochflow.errors import InputError
 from stochflow.laws import Measure
+from stochflow.laws.convert import LawLike
 from stochflow.numerics.noise import Noise
 from stochflow.schedules import Constant
 from stochflow.validation import of_type
@@ -28,10 +31,8 @@ class Scheme:
             of_type("dynamics", dynamics, base=Dynamics),
             of_type("grid", grid, base=Grid),
         )
-        self.open_ends, self.periodic = (
-            np.argwhere(grid.room(dynamics.space) > 0).tolist(),
-            dynamics.space.period is not None,
-        )
+        self.space, self.periodic = dynamics.space, dynamics.space.period is not None
+        self.open_ends: list[list[int]] = np.argwhere(self.room() > 0).tolist()
         if dynamics.dimension not in (None, grid.dimension):
             raise InputError(
                 f"the dynamics has {dynamics.dimension} coordinates, but the grid has "
@@ -42,7 +43,8 @@ class Scheme:
         if lifts and dynamics.lift(point, Noise(0, point.points)).dimension != grid.dimension:
             raise InputError(
                 f"the grid scheme cannot represent {type(dynamics).__name__}, which has hidden "
-                "coordinates such as velocities; run particles instead"
+                "coordinates such as velocities; run particles, or give a plain Underdamped a grid "
+                "of one position and its velocity"
             )
         self._gradient_flow = has_potential(dynamics, point)
         if type(dynamics) is not MeanFieldLangevin:  # whose functional has a check of its own
@@ -50,6 +52,29 @@ class Scheme:
             weighted = Measure(some, range(1, len(some) + 1), dynamics.space)
             dynamics.validate(0.0, weighted)
             require_weighted(dynamics, weighted)
+
+    def room(self) -> np.ndarray:
+        """`[d, 2]`: how far the space goes on past the grid."""
+        return self.grid.room(self.space)
+
+    def start(self, initial: LawLike) -> np.ndarray:
+        """The masses of the cells under an initial law."""
+        return project(initial, self.grid, self.space)
+
+    def measure(self, masses: np.ndarray) -> Measure:
+        """The law that the dynamics sees. No cell is quite empty, since it may take logarithms."""
+        return self.grid.measure(np.maximum(masses, _LIGHTEST), self.space)
+
+    def generic(self) -> np.ndarray:
+        """A perturbation with no symmetry."""
+        x = self.grid.points.numpy() @ (1 / np.diff(self.grid.bounds)[:, 0])
+        return x + np.random.default_rng(0).standard_normal(len(x))
+
+    def not_finite(self, t: float) -> InputError:
+        """The error for coefficients that do not exist in some cell."""
+        return InputError(
+            f"the drift or diffusion is not finite on the grid {self.grid.bounds} at t = {t:g}"
+        )
 
     @functools.cached_property
     @torch.no_grad()
@@ -70,7 +95,7 @@ class Scheme:
     @torch.no_grad()
     def rates(self, t: float, masses: np.ndarray) -> Rates:
         """The jumps at time t, when the law has these masses."""
-        grid, mu = self.grid, self.grid.measure(np.maximum(masses, _LIGHTEST), self.dynamics.space)
+        grid, mu = self.grid, self.measure(masses)
         spread = self._diffusivity(t, mu)
         potential = (
             self.dynamics.potential(t, mu) if spread.size == 1 and self._gradient_flow else None
@@ -78,15 +103,14 @@ class Scheme:
         field = (self.dynamics.drift(t, mu) if potential is None else potential).numpy(force=True)
         largest = float(spread.max()) if spread.ndim else float(spread)
         if not (np.isfinite(field).all() and math.isfinite(largest)):
-            raise InputError(
-                f"the drift or diffusion is not finite on the grid {grid.bounds} at t = {t:g}"
-            )
+            raise self.not_finite(t)
         if potential is None and field.shape != mu.points.shape:
             raise InputError(
                 f"the drift must have the points' shape {list(mu.points.shape)}, got "
                 f"{list(field.shape)}"
             )
-        # With no noise, the scheme becomes upwinding.
+        is_degenerate = spread.ndim and spread.max(0).min() <= 1e-14 * largest and largest > 0
+        # With no noise at all, the scheme becomes upwinding.
         if spread.ndim:
             spread = np.maximum(spread.T, max(1e-14 * largest, 1e-150)).reshape(-1, *grid.cells)
         else:
@@ -94,6 +118,9 @@ class Scheme:
         if potential is not None:
             return Rates(grid, self.periodic, spread, field.reshape(grid.cells) / -spread.item(0))
         slopes = np.divide(field.T.reshape(-1, *grid.cells), spread, order="C")
+        if is_degenerate:
+            end = PERIODIC if self.periodic else CLOSED
+            return Transport(grid, ((end, end), (end, end)), spread, slopes)
         return Rates(grid, self.periodic, spread, slopes)
 
     def _diffusivity(self, t: float, mu: Measure) -> np.ndarray:

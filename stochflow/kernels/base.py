@@ -10,6 +10,7 @@ from stochflow import sums
 from stochflow.derived import Derived
 from stochflow.errors import InputError
 from stochflow.laws import Measure, Space
+from stochflow.laws.cells import CellMeasure
 from stochflow.laws.measure import aligned, joint_batch, same_dimension
 from stochflow.numerics import autodiff
 from stochflow.numerics.inputs import Number, placed
@@ -88,7 +89,12 @@ class Kernel(Derived):
         sources = [(mu.points, mu.weights)]
         if nu is not None:
             sources.append((placed(nu.points, x), -placed(nu.weights, x)))
-        return sums.kernel_sum(self.form(mu.space, x), gradient, x, sources)
+        form = self.form(mu.space, x)
+        total = sums.kernel_sum(form, gradient, x, sources)
+        is_regular = form.pairs is form.kernel
+        if isinstance(mu, CellMeasure) and x is mu.points and not (gradient or is_regular):
+            return total + mu.weights * _within_cells(form, mu)
+        return total
 
     def __add__(self, other: "Kernel") -> "Sum":
         from stochflow.kernels.algebra import Sum
@@ -113,6 +119,13 @@ class Kernel(Derived):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+
+def _within_cells(form: sums.Form, mu: CellMeasure) -> Tensor:
+    """The kernel between each cell and itself, where a sum has left it out as infinite."""
+    x = mu.points[:, None]
+    beside = x + mu.own_distance * torch.eye(mu.dimension)[0].to(x)
+    return torch.where(form.kernel(x, x).isfinite(), 0, form.kernel(x, beside))[:, 0, 0]
 
 
 @per_run

@@ -169,3 +169,25 @@ def test_a_density_is_a_law_for_particles():
     assert sf.distances.kl(mu, law) < 0.02
     assert sf.distances.wasserstein(mu, law) < 0.05
     sf.testing.check(stationary(harmonic(1, 0.3), LINE))
+
+
+def test_a_mean_field_is_followed_far_more_closely_than_the_tolerance():
+    pulled = McKeanVlasov(lambda t, x, mu: mu.mean() - 2 * x, lambda t, x, mu: mu.variance().sqrt())
+    laws = evolve(pulled, Grid([(-3, 5)], 8000), stats.norm(1, 0.5), [0.3, 1])
+    close([law.mean()[0] for law in laws], np.exp([-0.3, -1]), 2e-5)
+    close([law.variance()[0] for law in laws], 0.25 * np.exp([-0.9, -3]), 5e-5)
+
+
+@pytest.mark.parametrize(("d", "cells"), [(1, 200), (2, (40, 32))])
+def test_the_cells_of_a_coulomb_gas_feel_themselves(d, cells):
+    """By the virial theorem, E‖x‖² = ½ + d τ."""
+    energy = sf.functionals.Interaction(sf.kernels.Coulomb()) + Quadratic(1)
+    law = stationary(langevin(energy, 0.1), Grid([(-2.2, 2.2)] * d, cells))
+    assert law.variance().sum() == pytest.approx(0.5 + 0.1 * d, abs=1e-4)
+
+
+def test_a_cold_coulomb_gas_fills_the_unit_disc():
+    energy = sf.functionals.Interaction(sf.kernels.Coulomb()) + Quadratic(1)
+    (law,) = evolve(langevin(energy, 0), Grid([(-1.3, 1.3)] * 2, 40), stats.norm(0, 0.3), [4])
+    assert law.variance().sum() == pytest.approx(0.5, abs=1e-3)
+    assert np.median(law.values[12:28, 12:28]) == pytest.approx(1 / math.pi, rel=0.01)
