@@ -32,6 +32,7 @@ from .laws import Euclidean as Euclidean
 from .laws import Law as Law
 from .laws import Measure as Measure
 from .laws import Space as Space
+from .laws import Sphere as Sphere
 from .laws import Torus as Torus
 from .laws import as_law as as_law
 from .metrics import Metric as Metric

@@ -111,6 +111,7 @@ COMPONENTS = {
         ("euclidean", "Euclidean", "All of R^d"),
         ("torus", "Torus", "Periodic coordinates"),
         ("box", "Box", "Reflecting walls"),
+        ("sphere", "Sphere", "The unit sphere"),
     ],
     ("stop", "experiment.stopping"): [
         ("below", "Below", "A metric is below a threshold"),

@@ -38,6 +38,7 @@ def kl(mu: LawLike, nu: LawLike) -> Tensor:
     """
     own = _own_density(mu)
     mu, nu = pair(mu, nu, symmetric=False)
+    _require_volume(mu, "KL")
     if own is not None and not isinstance(nu, Measure):
         x, w = support(mu)
         value = own - torch.from_numpy(w) @ _log_density(nu, x)
@@ -61,6 +62,7 @@ def entropy(mu: LawLike) -> Tensor:
     if (own := _own_density(mu)) is not None:
         return -own
     mu = as_measure(mu, "mu")
+    _require_volume(mu, "the entropy")
     _refuse_gradients(mu, "the entropy")
     if is_sortable(mu):
         return per_replica(line_entropies(mu), mu)
@@ -72,6 +74,13 @@ def _own_density(given: LawLike) -> Tensor | None:
     if isinstance(given, Law) and not isinstance(given, Atoms) and hasattr(given, "measure"):
         return given.measure.integrate(given.log_density)
     return None
+
+
+def _require_volume(mu: Measure, what: str) -> None:
+    if mu.space.is_surface:
+        raise InputError(
+            f"{what} is estimated by volume, and {mu.space} has none; use MMD or Wasserstein"
+        )
 
 
 def _refuse_gradients(mu: Measure, what: str) -> None:

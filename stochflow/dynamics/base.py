@@ -10,6 +10,7 @@ from torch import Tensor
 from stochflow.derived import Derived
 from stochflow.errors import InputError, unknown
 from stochflow.laws import Euclidean, Law, Measure, Space
+from stochflow.laws.spaces import require_described
 from stochflow.numerics import autodiff
 from stochflow.numerics.inputs import Number, tensor_like
 from stochflow.numerics.noise import Noise
@@ -57,6 +58,7 @@ class Dynamics(Derived):
 
     def validate(self, t: float, mu: Measure) -> None:
         """Raise an `InputError`, before the first step, for coefficients that would be misread."""
+        require_described(self.space, self.observe(mu).points)
 
     def validate_initial(self, law: Law) -> None:
         """Raise an `InputError` for a law that the particles must not start from."""
@@ -112,9 +114,10 @@ class Dynamics(Derived):
 
     def generator(self, f: Callable[[Tensor], Tensor], t: float, mu: Measure) -> Tensor:
         """Lf = drift·∇f + ½ σσᵀ:∇²f at the points of μ, for f: `[..., d]` → `[...]`."""
+        seen = (lambda x: f(mu.space.confine(x))) if mu.space.is_surface else f
 
         def slope(x: Tensor) -> Tensor:
-            return autodiff.gradient(f, x)
+            return autodiff.gradient(seen, x)
 
         total = self.drift(t, mu) * slope(mu.points)
         for column in self.diffusion_matrix(t, mu).unbind(-1):

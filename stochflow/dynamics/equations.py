@@ -76,6 +76,7 @@ class SDE(Dynamics):
 
     def validate(self, t: float, mu: Measure) -> None:
         """A value with no axis for the particles goes to all, so it must not follow any one."""
+        super().validate(t, mu)
         x = mu.points
         for name, coefficient, columns in (
             ("drift", self.drift_function, 0),

@@ -96,8 +96,9 @@ class MeanFieldLangevin(Dynamics):
     def drift(self, t: float, mu: Measure) -> Tensor:
         gradient, prior = self.functional.gradient(mu), self.prior_for(mu)
         if prior is None:
-            return -gradient
-        return self.temperature_at(t) * prior.score(mu.points) - gradient
+            return mu.space.tangent(mu.points, -gradient)
+        pull = self.temperature_at(t) * prior.score(mu.points)
+        return mu.space.tangent(mu.points, pull - gradient)
 
     def diffusion(self, t: float, mu: Measure) -> Number:
         return self._level(t) if self.sigma else root(2 * self._level(t))
@@ -144,10 +145,11 @@ class Underdamped(Dynamics):
         overdamped = MeanFieldLangevin(
             functional, temperature=temperature, prior=prior, space=space
         )
-        if space.bounded and type(space).confine is not Box.confine:
+        if space.bounded and not space.is_surface and type(space).confine is not Box.confine:
             raise InputError(
                 f"Underdamped must turn the velocity at a wall, and cannot in "
-                f"{type(space).__name__}; use a Box, or MeanFieldLangevin"
+                f"{type(space).__name__}; use a Box or MeanFieldLangevin, or give a surface "
+                "its method tangent(x, v)"
             )
         self.__attrs_init__(overdamped, friction)
 
@@ -166,7 +168,7 @@ class Underdamped(Dynamics):
 
     def lift(self, mu: Measure, noise: Noise) -> Measure:
         velocity = noise.normal("velocity") * root(self.overdamped.temperature_at(0.0))
-        points = torch.cat([mu.points, velocity], -1)
+        points = torch.cat([mu.points, self.space.tangent(mu.points, velocity)], -1)
         return Measure.unchecked(points, mu.weights, PhaseSpace(self.space), mu.equal_weights)
 
     def observe(self, mu: Measure) -> Measure:
@@ -177,7 +179,9 @@ class Underdamped(Dynamics):
         if mu.dimension % 2:
             raise InputError("an underdamped particle is its position followed by its velocity")
         velocity = mu.points[..., mu.dimension // 2 :]
-        force = self.overdamped.drift(t, self.observe(mu))
+        force = self.overdamped.drift(t, seen := self.observe(mu))
+        if self.space.is_surface:
+            force = force + self.space.bending(seen.points, velocity)
         return torch.cat([velocity, force - self.friction * velocity], -1)
 
     def diffusion(self, t: float, mu: Measure) -> Tensor:

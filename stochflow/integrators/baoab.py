@@ -51,9 +51,9 @@ class BAOAB(Integrator):
         spread = root(model.overdamped.temperature_at(t + dt / 2) * (1 - kept**2))
 
         v = torch.add(v, state.extras["force"], alpha=dt / 2)
-        x = torch.add(x, v, alpha=dt / 2)
+        x, v = model.space.glide(x, v, dt / 2)
         v = model.diffuse(kept * v, spread, noise.normal("thermostat", x.shape[-2:]))
-        mu = mu.moved(torch.cat([torch.add(x, v, alpha=dt / 2), v], -1))
+        mu = mu.moved(torch.cat(model.space.glide(x, v, dt / 2), -1))
         force = model.overdamped.drift(t + dt, model.observe(mu))
         x, v = mu.points.chunk(2, -1)
         points = torch.cat([x, torch.add(v, force, alpha=dt / 2)], -1)

@@ -43,6 +43,11 @@ class MALA(Integrator):
 
     def require(self, dynamics: Dynamics) -> None:
         space = gibbs.langevin(dynamics, "MALA").space
+        if space.is_surface:
+            raise InputError(
+                f"MALA's proposals leave a surface such as {space}; use EulerMaruyama(), or "
+                "Underdamped for a smaller bias"
+            )
         if space.bounded and type(space).contains is Space.contains:
             raise InputError(
                 f"MALA rejects moves that leave the space, so {type(space).__name__} needs a "

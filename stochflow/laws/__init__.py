@@ -4,7 +4,7 @@ from stochflow.laws.base import Law
 from stochflow.laws.convert import Points, Sample, as_law
 from stochflow.laws.families import Atoms, Normal, Uniform
 from stochflow.laws.measure import Measure
-from stochflow.laws.spaces import Box, Euclidean, Space, Torus
+from stochflow.laws.spaces import Box, Euclidean, Space, Sphere, Torus
 
 __all__ = [
     "Atoms",
@@ -16,6 +16,7 @@ __all__ = [
     "Points",
     "Sample",
     "Space",
+    "Sphere",
     "Torus",
     "Uniform",
     "as_law",

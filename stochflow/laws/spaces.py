@@ -12,18 +12,47 @@ from torch import Tensor
 from stochflow.errors import InputError
 from stochflow.numerics.inputs import constant
 from stochflow.numerics.labelled import require_same_order
+from stochflow.numerics.noise import Noise
 from stochflow.validation import checked, positive
+
+_OFF_SURFACE = 1e-4  # admits points that were typed with five digits
 
 
 class Space(ABC):
-    """A subset or quotient of R^d."""
+    """A subset or quotient of R^d. A surface, which has no interior, also needs `tangent`."""
 
     period: float | None = None
     """The period of every coordinate, if they wrap around."""
 
     @abstractmethod
     def confine(self, x: Tensor) -> Tensor:
-        """The points of the space that `x`, `[..., d]`, wraps or reflects to."""
+        """The points of the space that `x`, `[..., d]`, wraps or reflects to.
+
+        On a surface they must be the nearest ones.
+        """
+
+    def tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        """The orthogonal projection of v on the directions along the space at its points x."""
+        return v
+
+    @property
+    def is_surface(self) -> bool:
+        """Whether it has fewer dimensions than its points have coordinates."""
+        return type(self).tangent is not Space.tangent
+
+    def bending(self, x: Tensor, v: Tensor) -> Tensor:
+        """The acceleration that keeps a flight with velocity v on a surface."""
+        h, v = torch.finfo(x.dtype).eps ** (1 / 3), self.tangent(x, v)
+        return (self.tangent(x + h * v, v) - self.tangent(x - h * v, v)) / (2 * h)
+
+    def glide(self, x: Tensor, v: Tensor, time: float) -> tuple[Tensor, Tensor]:
+        """The position and velocity after a short flight with no force, and no regard for walls."""
+        if not self.is_surface:
+            return torch.add(x, v, alpha=time), v
+        along = self.tangent(x, v)
+        turned = self.tangent(x := self.confine(torch.add(x, along, alpha=time)), along)
+        before, after = (u.square().sum(-1, keepdim=True) + 1e-30 for u in (along, turned))
+        return x, turned * (before / after).sqrt()
 
     @property
     def bounded(self) -> bool:
@@ -37,7 +66,9 @@ class Space(ABC):
         return (x - y) - self.period * torch.round((x - y) / self.period)
 
     def contains(self, x: Tensor) -> Tensor:
-        """Which points lie on the right side of every wall: `[..., d]` → `[...]`."""
+        """Which points lie within the walls, or on the surface: `[..., d]` → `[...]`."""
+        if self.is_surface:
+            return (self.confine(x) - x).norm(dim=-1) <= _OFF_SURFACE * x.norm(dim=-1).clamp(min=1)
         return torch.ones_like(x[..., 0]) > 0
 
 
@@ -59,6 +90,21 @@ class Torus(Space):
         wrapped = torch.remainder(x, self.period)
         # The remainder of a tiny negative number rounds to the period itself.
         return torch.where(wrapped >= self.period, wrapped - self.period, wrapped)
+
+
+@attrs.frozen
+class Sphere(Space):
+    """The points of R^d with ‖x‖ = 1. Kernels and distances measure along the chord."""
+
+    def confine(self, x: Tensor) -> Tensor:
+        if x.shape[-1] < 2:
+            raise InputError(
+                "a point on a Sphere needs at least two coordinates; write one as [[0, 0, 1]]"
+            )
+        return x * x.square().sum(-1, keepdim=True).rsqrt()
+
+    def tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        return v - x * (x * v).sum(-1, keepdim=True)
 
 
 def _walls(name: str, value: Any) -> tuple[float, ...]:
@@ -126,4 +172,34 @@ class PhaseSpace(Space):
         if isinstance(self.positions, Box):
             position, turned = self.positions.reflect(position)
             return torch.cat([position, torch.where(turned, -velocity, velocity)], -1)
-        return torch.cat([self.positions.confine(position), velocity], -1)
+        position = self.positions.confine(position)
+        return torch.cat([position, self.positions.tangent(position, velocity)], -1)
+
+
+@torch.no_grad()
+def require_described(space: Space, x: Tensor) -> None:
+    """Refuse a surface that has no `tangent`, or whose `confine` is not the nearest point.
+
+    Near points x of a surface, `confine` is smooth and flattens a small step. Beside a wall it
+    treats a step and its opposite differently.
+    """
+    if not space.bounded or type(space) in (Box, Sphere, PhaseSpace):
+        return
+    x = x.reshape(-1, x.shape[-1])[:64].to("cpu", torch.float64)
+    x = space.confine(x.repeat(64 // len(x), 1))
+    step = 1e-6 * x.norm(dim=-1, keepdim=True).clamp(min=1e-3) * Noise(0, x).normal("sample")
+    forth, back = (space.confine(x + sign * step) - x for sign in (1, -1))
+    slack, name = 1e-3 * step.norm(dim=-1), type(space).__name__
+    is_smooth = (forth + back).norm(dim=-1) < slack
+    is_wrong = is_smooth & ((forth - space.tangent(x, step)).norm(dim=-1) > slack)
+    if is_wrong.double().mean() <= 0.5:
+        return
+    if space.is_surface:
+        raise InputError(
+            f"{name}.confine and {name}.tangent disagree: confine must give the nearest point of "
+            "the surface, and tangent the orthogonal projection on it"
+        )
+    raise InputError(
+        f"{name} confines the particles to a surface, so it needs a method tangent(x, v), the "
+        "part of v along the surface at x; sf.Sphere is an example"
+    )

@@ -58,7 +58,7 @@ def check_dynamics(dynamics: Dynamics, *, dimension: int | None = None) -> None:
             )
             if dynamics.potential(0.3, mu) is not None:
                 same(
-                    -_slope_of_potential(dynamics, mu),
+                    mu.space.tangent(mu.points, -_slope_of_potential(dynamics, mu)),
                     dynamics.drift(0.3, mu),
                     f"{name}.potential does not give the drift",
                 )

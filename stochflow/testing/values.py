@@ -8,6 +8,7 @@ from stochflow.dynamics import Dynamics, MeanFieldLangevin
 from stochflow.experiment.run.meters import evaluate
 from stochflow.functionals import Quadratic
 from stochflow.laws import Euclidean, Law, Measure, Normal, Space
+from stochflow.laws.spaces import require_described
 from stochflow.metrics import Metric, Snapshot
 from stochflow.numerics import autodiff
 from stochflow.schedules import Schedule
@@ -98,3 +99,5 @@ def check_space(space: Space, *, dimension: int | None = None) -> None:
         inside = space.confine(20 * sample(Euclidean(), d, 100).points)
         require(space.contains(inside).all(), f"{name}.confine leaves points outside the space")
         same(space.confine(inside), inside, f"{name}.confine moves points that are inside")
+        with blamed(name):
+            require_described(space, inside)

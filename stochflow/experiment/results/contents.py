@@ -11,7 +11,7 @@ from torch import Tensor
 from stochflow.errors import InputError, StochflowError, unknown
 from stochflow.experiment.results.labels import grid, position
 from stochflow.experiment.results.stacking import Part, Stack, Variable, stack
-from stochflow.laws import Box, Euclidean, Measure, Space, Torus
+from stochflow.laws import Box, Euclidean, Measure, Space, Sphere, Torus
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -172,6 +172,8 @@ def _space(described: dict[str, Any] | None) -> Space:
             return Torus(period)
         case {"type": "Box", "low": low, "high": high}:
             return Box(low, high)
+        case {"type": "Sphere"}:
+            return Sphere()
         case None:
             raise InputError(
                 "the runs live in different spaces; pick one, as in result.sel(name=value).final"
