@@ -100,6 +100,12 @@ def require_fine(densities: Sequence[Density], solve: Callable[[Grid], Sequence[
         raise too_coarse(grid, detail)
 
 
+def agrees_with_thinner(density: Density, thinner: Density) -> bool:
+    """Whether a solution on fewer cells shows at once that the grid is fine enough."""
+    is_fewer = all(np.less(thinner.grid.cells, density.grid.cells))
+    return is_fewer and _roughness(thinner) < 1.2 and _gap(density, thinner) <= TOLERANCE / 4
+
+
 def _roughness(density: Density) -> float:
     """About (spacing / width)² for a smooth bump."""
     masses, sums = density.masses, []
@@ -115,13 +121,13 @@ def _gap(a: Density, b: Density) -> float:
         # The position of a bump on a circle may be free, so only its shape counts.
         spread = (2 * a.variance()).sqrt()
         return ((2 * b.variance()).sqrt() / spread - 1).abs().max().item()
-    axes = ((_moments(a, axis), _moments(b, axis)) for axis in range(a.dimension))
+    axes = ((moments(a, axis), moments(b, axis)) for axis in range(a.dimension))
     return max((abs(m - n) + abs(s - t)) / s for (m, s), (n, t) in axes)
 
 
-def _moments(density: Density, axis: int) -> tuple[float, float]:
+def moments(density: Density, axis: int) -> tuple[float, float]:
     """The mean and the standard deviation of one coordinate."""
     x, masses = density.grid.centres[axis], density.masses
     marginal = masses.sum(1 - axis) if masses.ndim > 1 else masses
-    mean = marginal @ x
-    return mean, np.sqrt(marginal @ (x - mean) ** 2)
+    offsets = x - (mean := np.einsum("i,i", marginal, x))
+    return mean, np.sqrt(np.einsum("i,i,i", marginal, offsets, offsets))

@@ -3,23 +3,32 @@
 import numpy as np
 
 from stochflow import compiler
-from stochflow.density.adequacy import TOLERANCE, cut_off, require_fine, require_wide
+from stochflow.density.adequacy import (
+    TOLERANCE,
+    agrees_with_thinner,
+    cut_off,
+    moments,
+    require_fine,
+    require_wide,
+)
 from stochflow.density.grid import Grid
 from stochflow.density.kinetic import KineticScheme, fits_a_line
 from stochflow.density.krylov import Map, arnoldi, deviation, shifted_solve
 from stochflow.density.law import Density
 from stochflow.density.linearisation import NUDGE, Linearisation
-from stochflow.density.projection import LOST_MASS
+from stochflow.density.low_rank import NEUTRAL, low_rank_point
+from stochflow.density.projection import LOST_MASS, project
 from stochflow.density.rates import normalised
 from stochflow.density.scheme import Scheme
 from stochflow.dynamics import Dynamics, Underdamped
 from stochflow.dynamics.calculus import is_plain
+from stochflow.dynamics.langevin import overdamped
 from stochflow.errors import InputError
 from stochflow.laws import as_law
 from stochflow.laws.convert import LawLike
 from stochflow.validation import of_type
 
-_NEUTRAL = 2e-5
+_THIN_LINE, _THIN_PLANE = 500, 32  # the fewest cells along an axis of a thinned grid
 
 
 @compiler.cached
@@ -35,21 +44,55 @@ def stationary(dynamics: Dynamics, grid: Grid, initial: LawLike | None = None) -
             return _in_phase_space(KineticScheme(dynamics, grid), initial)
         dynamics = dynamics.overdamped
     scheme = Scheme(dynamics, grid)
-    flat = np.full(len(grid.points), 1 / len(grid.points))
-    _require_steady_noise(scheme, flat)
-    masses = _stable_point(scheme, flat if initial is None else scheme.start(initial))
+    _require_steady_noise(scheme)
+    if scheme.is_steady_langevin and (density := _by_moments(scheme, initial)):
+        return density
+    masses = _stable_point(scheme, _flat(grid) if initial is None else scheme.start(initial))
     density = Density(grid, masses.reshape(grid.cells), dynamics.space)
     require_wide(scheme, masses)
-    _require_nothing_outside(scheme, density)
-
-    def again(other: Grid) -> list[Density]:
-        masses = settled_near(Scheme(dynamics, other), density)
-        return [Density(other, masses.reshape(other.cells), dynamics.space)]
-
-    require_fine([density], again)
-    if scheme.rates(0.0, masses).gibbs is None:
+    rates = scheme.rates(0.0, masses)
+    if not np.ptp(rates.spread) and (rates.gibbs is not None or grid.dimension == 1):
+        _require_nothing_outside(scheme, density)
+    _require_fine(scheme, density)
+    if rates.gibbs is None:
         _require_no_oscillation(scheme, masses)
     return density
+
+
+def _flat(grid: Grid) -> np.ndarray:
+    return np.full(grid.size, 1 / grid.size)
+
+
+def _by_moments(scheme: Scheme, initial: LawLike | None) -> Density | None:
+    """The law, if its mean field has low rank. As much as can be is done on a thinned grid."""
+    grid, space = scheme.grid, scheme.space
+    fewest = _THIN_LINE if grid.dimension == 1 else max(_THIN_PLANE, min(grid.cells) // 10)
+    thin, cells = grid.thinned(fewest, scheme.periodic)
+    start = _flat(grid)
+    if initial is not None:
+        try:
+            start[:], start[cells] = 0, project(initial, thin, space)
+        except InputError:  # the whole grid says why, or can take it
+            return None
+    if (found := low_rank_point(scheme, start, cells)) is None:
+        return None
+    density, thinner = (
+        Density(g, m.reshape(g.cells), space) for g, m in zip((grid, thin), found, strict=True)
+    )
+    require_wide(scheme, found[0])
+    is_resolved = agrees_with_thinner(density, thinner)
+    _require_nothing_outside(scheme, thinner if is_resolved else density)
+    if not is_resolved:
+        _require_fine(scheme, density)
+    return density
+
+
+def _require_fine(scheme: Scheme, density: Density) -> None:
+    def again(other: Grid) -> list[Density]:
+        masses = settled_near(Scheme(scheme.dynamics, other), density)
+        return [Density(other, masses.reshape(other.cells), scheme.space)]
+
+    require_fine([density], again)
 
 
 def settled_near(scheme: Scheme, law: Density) -> np.ndarray:
@@ -75,14 +118,18 @@ def _in_phase_space(scheme: KineticScheme, initial: LawLike | None) -> Density:
     return laws[0]
 
 
-def _require_steady_noise(scheme: Scheme, masses: np.ndarray) -> None:
-    first, *later = (scheme.rates(t, masses) for t in (0.0, 0.618, 41.4, 1e6))
-    if any(not first.equals(rates) for rates in later):
-        raise InputError(
-            "this dynamics changes in time, so it has no stationary law; hold its schedules "
-            "constant"
-        )
-    if first.spread.max() <= 1e-149:
+def _require_steady_noise(scheme: Scheme) -> None:
+    if scheme.is_steady_langevin:
+        noise = float(overdamped(scheme.dynamics, "stationary").temperature_at(0.0))
+    else:
+        first, *later = (scheme.rates(t, _flat(scheme.grid)) for t in (0.0, 0.618, 41.4, 1e6))
+        if any(not first.equals(rates) for rates in later):
+            raise InputError(
+                "this dynamics changes in time, so it has no stationary law; hold its schedules "
+                "constant"
+            )
+        noise = first.spread.max()
+    if noise <= 1e-149:
         raise InputError("a stationary density needs noise; give a positive sigma or temperature")
 
 
@@ -148,7 +195,7 @@ def _stable_point(scheme: Scheme, start: np.ndarray) -> np.ndarray:
         )
         gains, modes = np.linalg.eig(matrix)
         k = gains.real.argmax()
-        if gains[k].real < 1 + _NEUTRAL:
+        if gains[k].real < 1 + NEUTRAL:
             return masses
         mode = _linearised(scheme, logs)(modes[:, k].real @ basis)
         mode /= deviation(mode, masses)
@@ -178,22 +225,33 @@ def _require_no_oscillation(scheme: Scheme, masses: np.ndarray) -> None:
 
 def _require_nothing_outside(scheme: Scheme, density: Density) -> None:
     """A density can be tiny at an end of the grid, yet rise again or decay slowly beyond it."""
-    grid = scheme.grid
-    rates = scheme.rates(0.0, density.masses.ravel())
-    if np.ptp(rates.spread) or (rates.gibbs is None and grid.dimension > 1):
-        return
-    for axis, side in scheme.open_ends:
-        padding = np.zeros((grid.dimension, 2), int)
-        padding[axis, side] = min(grid.cells[axis], scheme.room()[axis, side] / grid.spacing[axis])
-        inside = np.pad(np.ones(grid.cells), padding)
+    grid, ends = density.grid, scheme.open_ends
+    room = np.minimum(np.array(grid.cells)[:, None], scheme.room() / grid.spacing[:, None]).astype(
+        int
+    )
+
+    def beyond(some: list[list[int]]) -> Density | None:
+        """The law that this one's drift would keep, on a grid that goes on past some ends."""
+        padding = np.zeros_like(room)
+        padding[*np.transpose(some)] = room[*np.transpose(some)]
         try:
             wider = Scheme(scheme.dynamics, grid.padded(padding))
-            masses = np.exp(
-                wider.rates(0.0, np.pad(density.masses, padding).ravel()).log_equilibrium()
-            )
-        except InputError:  # the drift does not exist out there
+            masses = np.zeros(wider.grid.cells)
+            masses[*map(slice, padding[:, 0], padding[:, 0] + grid.cells)] = density.masses
+            logs = wider.rates(0.0, masses.ravel()).log_equilibrium()
+        except InputError:  # the drift does not exist out there, or the grid is too large
+            return None
+        return Density(wider.grid, np.exp(logs).reshape(wider.grid.cells), scheme.space)
+
+    together = beyond(ends) if ends and grid.size <= _THIN_PLANE**2 * 16 else None
+    for axis, side in ends:
+        if (law := together or beyond([[axis, side]])) is None:
             continue
-        moments = masses * (wider.grid.points[:, axis] - density.mean()[axis]).square().numpy()
-        outside = inside.ravel() == 0
-        if masses[outside].sum() > LOST_MASS or moments[outside].sum() > TOLERANCE * moments.sum():
+        x, masses = (
+            law.grid.centres[axis],
+            law.masses.sum(1 - axis) if grid.dimension > 1 else law.masses,
+        )
+        squares = masses * (x - moments(density, axis)[0]) ** 2
+        outside = (x - scheme.grid.bounds[axis][side]) * (2 * side - 1) > 0
+        if masses[outside].sum() > LOST_MASS or squares[outside].sum() > TOLERANCE * squares.sum():
             raise cut_off(scheme, axis, side, "")

@@ -88,6 +88,25 @@ class Grid:
         """The cells along one coordinate."""
         return Grid([self.bounds[axis]], self.cells[axis])
 
+    def thinned(self, cells: int, is_periodic: bool) -> tuple["Grid", np.ndarray]:
+        """Blocks of an odd number of cells, and the flat index of the middle cell of each.
+
+        At least so many blocks lie along each axis. Unless it is periodic, a last partial one is
+        left out.
+        """
+        strides = [
+            next(k for k in range((n // cells - 1) | 1, 0, -2) if not (is_periodic and n % k))
+            if n >= cells
+            else 1
+            for n in self.cells
+        ]
+        counts = [n // k for n, k in zip(self.cells, strides, strict=True)]
+        first, *second = (k // 2 + k * np.arange(n) for k, n in zip(strides, counts, strict=True))
+        bounds = np.array(self.bounds)
+        bounds[:, 1] -= np.remainder(self.cells, strides) * self.spacing
+        index = (first[:, None] * self.cells[1] + second[0]).ravel() if second else first
+        return Grid(bounds.tolist(), counts), index
+
     def padded(self, extra: np.ndarray) -> "Grid":
         """The same cells, and `extra[axis, side]` more at each end."""
         bounds = np.array(self.bounds) + extra * [-1, 1] * self.spacing[:, None]

@@ -2,10 +2,12 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
+from stochflow.density.coefficients import WORTH_COMPILING, compiled_potential
 from stochflow.density.dependence import Dependence, dependence
 from stochflow.density.grid import Grid
 from stochflow.density.projection import project
@@ -53,6 +55,11 @@ class Scheme:
             dynamics.validate(0.0, weighted)
             require_weighted(dynamics, weighted)
 
+    @property
+    def is_steady_langevin(self) -> bool:
+        """Whether it is a plain `MeanFieldLangevin` at a constant temperature."""
+        return type(self.dynamics) is MeanFieldLangevin and not self.dependence.time
+
     def room(self) -> np.ndarray:
         """`[d, 2]`: how far the space goes on past the grid."""
         return self.grid.room(self.space)
@@ -97,9 +104,7 @@ class Scheme:
         """The jumps at time t, when the law has these masses."""
         grid, mu = self.grid, self.measure(masses)
         spread = self._diffusivity(t, mu)
-        potential = (
-            self.dynamics.potential(t, mu) if spread.size == 1 and self._gradient_flow else None
-        )
+        potential = self._potential(t, mu) if spread.size == 1 and self._gradient_flow else None
         field = (self.dynamics.drift(t, mu) if potential is None else potential).numpy(force=True)
         largest = float(spread.max()) if spread.ndim else float(spread)
         if not (np.isfinite(field).all() and math.isfinite(largest)):
@@ -122,6 +127,17 @@ class Scheme:
             end = PERIODIC if self.periodic else CLOSED
             return Transport(grid, ((end, end), (end, end)), spread, slopes)
         return Rates(grid, self.periodic, spread, slopes)
+
+    def _potential(self, t: float, mu: Measure) -> torch.Tensor | None:
+        found = self._compiled(mu.weights) if self._compiled else None
+        return self.dynamics.potential(t, mu) if found is None else found
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[[torch.Tensor], torch.Tensor | None] | None:
+        size = self.grid.size
+        if size < WORTH_COMPILING or not (self.is_steady_langevin and self.dependence.law):
+            return None
+        return compiled_potential(self.dynamics, self.grid, self.measure(np.full(size, 1 / size)))
 
     def _diffusivity(self, t: float, mu: Measure) -> np.ndarray:
         """The diagonal of σσᵀ/2, as one number or `[cells, d]`."""

@@ -9,8 +9,7 @@ peer are timed on some of their steps, and scaled.
 `stationary` solves Desai and Zwanzig's model beside Picard's iteration in NumPy, which tests
 neither the stability of its answer nor its grid.
 
-Left out: 10 × 10 cells, which are refused as too coarse, and the mean-field evolution of 10⁶
-cells, which takes minutes.
+Left out: 10 × 10 cells, which are refused as too coarse.
 """
 
 import functools
@@ -192,6 +191,6 @@ def equilibrium(n, d, _):
 
 ROWS = {
     "evolve": Row(partial(evolution, 0), SIZES),
-    "evolve-mean-field": Row(partial(evolution, 1), [size for size in SIZES if size[0] < 10**6]),
+    "evolve-mean-field": Row(partial(evolution, 1), SIZES),
     "stationary": Row(equilibrium, SIZES),
 }
