@@ -1,9 +1,11 @@
 """The time that `until` and the screen take. `tests.benchmarks.steps` runs these races."""
 
+import itertools
 import math
-import sys
 import time
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
 
 import diffrax
 import jax.numpy as jnp
@@ -15,7 +17,7 @@ from tests.benchmarks import peers
 from tests.benchmarks.race import Race
 from tests.benchmarks.users import interactions, potentials
 
-PARTICLES, RTOL = 100_000, 0.01
+TUNED_ON, RTOL = 100_000, 0.01
 SOLVERS = {
     "Heun": diffrax.Heun(),
     "SPaRK": diffrax.SPaRK(),
@@ -23,55 +25,85 @@ SOLVERS = {
 }
 
 
-def is_right(x, mean, variance):
+class Model(NamedTuple):
+    """The noise is `sigma`, times x if it is `geometric`. `exact` is the last mean and variance."""
+
+    drift: Callable
+    sigma: float
+    start: sf.laws.Normal
+    until: float
+    exact: tuple | None = None
+    geometric: bool = False
+
+    def diffusion(self, x):
+        return self.sigma * x if self.geometric else self.sigma
+
+    def dynamics(self):
+        drift, sigma = self.drift, self.sigma
+        noise = (lambda t, x: sigma * x) if self.geometric else sigma
+        return sf.dynamics.SDE(lambda t, x: drift(x), noise)
+
+    def peer(self, solver, apart, particles):
+        x0 = self.start.sample(particles).numpy()
+        correction = self.geometric * self.sigma**2 / 2
+        return peers.diffrax_adaptive(
+            SOLVERS[solver],
+            (lambda x: self.drift(x) - correction * x) if correction else self.drift,
+            lambda x: jnp.broadcast_to(self.diffusion(x), x.shape),
+            x0 if apart else x0[:, 0],
+            self.until,
+            apart,
+        )
+
+
+@cache
+def moments(model):
+    if model.exact:
+        return model.exact
+    grid = sf.density.Grid([(-4, model.start.loc + 6 * model.start.scale)], cells=2000)
+    law = sf.density.evolve(model.dynamics(), grid, model.start, times=[model.until])[-1]
+    return law.mean().item(), law.variance().item()
+
+
+@np.errstate(all="ignore")
+def is_right(x, model):
     """Whether the mean and the variance are within RTOL, given two standard errors."""
+    mean, variance = moments(model)
     z = (np.ravel(x) - mean) / math.sqrt(variance)
     return all(abs(y.mean()) <= RTOL + 2 * min(y.std(), 3) / len(y) ** 0.5 for y in (z, z**2 - 1))
 
 
-def loosest(solve, exact, patience):
-    """The time of the loosest tolerance that is right, and the tolerance."""
-    for turn, tolerance in enumerate((10, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4)):
-        began = time.perf_counter()
-        with np.errstate(all="ignore"):
-            passes = is_right(solve(tolerance), *exact)
-        if turn and ((spent := time.perf_counter() - began) > patience or passes):
-            return spent, tolerance
-    return math.inf, None
+@cache
+def best_settings(model):
+    """The fastest solver that is right, whether its particles step apart, and its tolerance."""
+    least, best = math.inf, None
+    solvers = [*SOLVERS][: 2 if model.geometric else 3]  # ShARK needs additive noise
+    for solver, apart in itertools.product(solvers, (False, True)):
+        (solve := model.peer(solver, apart, TUNED_ON))(8.0)
+        for tolerance in (2.0**-k for k in range(-3, 14)):
+            began = time.process_time()
+            passes = is_right(solve(tolerance), model)
+            if (spent := time.process_time() - began) > least:
+                break
+            if passes:
+                least, best = spent, (solver, apart, tolerance)
+                break
+    return best
 
 
-def against_diffrax(drift, sigma, start, until, exact=None, *, geometric=False):
+def against_diffrax(model, particles):
     """We compile and plan in every run. The peer is compiled, and is told its best settings."""
-    dynamics = sf.dynamics.SDE(
-        lambda t, x: drift(x), (lambda t, x: sigma * x) if geometric else sigma
-    )
-    if exact is None:
-        grid = sf.density.Grid([(-4, start.loc + 6 * start.scale)], cells=2000)
-        law = sf.density.evolve(dynamics, grid, start, times=[until])[-1]
-        exact = law.mean().item(), law.variance().item()
-    x0 = start.sample(PARTICLES).numpy()
+    x0, (solver, apart, tolerance) = model.start.sample(particles), best_settings(model)
 
     def ours():
         machine.compiled.cache_clear()
-        return sf.Experiment(dynamics, x0, until=until, rtol=RTOL, seed=0).run()
+        return sf.Experiment(model.dynamics(), x0, until=model.until, rtol=RTOL, seed=0).run()
 
-    assert is_right(ours().final.points.numpy(), *exact)
-    coefficients = (
-        (lambda x: drift(x) - sigma**2 / 2 * x, lambda x: sigma * x)
-        if geometric
-        else (drift, lambda x: jnp.full_like(x, sigma))
+    assert is_right(ours().final.points.numpy(), model)
+    name = f"{solver}, {'own' if apart else 'shared'} steps, tolerance {tolerance:.2g}:"
+    return Race(
+        (ours, 1), {name: (partial(model.peer(solver, apart, particles), tolerance), 1)}, 10
     )
-    best = (math.inf,)
-    for name, solver in [*SOLVERS.items()][: 2 if geometric else 3]:  # ShARK needs additive noise
-        for apart in (False, True):
-            solve = peers.diffrax_adaptive(
-                solver, *coefficients, x0 if apart else x0[:, 0], until, apart
-            )
-            spent, tolerance = loosest(solve, exact, best[0])
-            label = f"{name}, {'own' if apart else 'shared'} steps, tolerance {tolerance}"
-            print(f"{label}: {spent:.2f} s", file=sys.stderr)
-            best = min(best, (spent, label, partial(solve, tolerance)), key=lambda row: row[0])
-    return Race((ours, 1), {f"{best[1]}:": (best[2], 1)}, 10)
 
 
 def screened(dynamics, start, dt, steps):
@@ -93,23 +125,21 @@ def users(make, steps):
 
 SPRING, WELL = sf.functionals.Quadratic(), sf.functionals.Potential(lambda x: (x**4).sum(-1) / 4)
 WAVES = sf.functionals.Interaction(sf.kernels.Cosine([0, 1, 0.5]))
+MODELS = {
+    "Ornstein–Uhlenbeck": Model(lambda x: -x, 2**0.5, sf.laws.Normal(5, 1), 5, (5 / math.e**5, 1)),
+    "A double well": Model(lambda x: 4 * x * (1 - x * x), 1.0, sf.laws.Normal(2, 0.5), 5),
+    "A quartic well, from afar": Model(lambda x: -(x**3), 1.0, sf.laws.Normal(6, 0.5), 2),
+    "Geometric Brownian motion": Model(
+        *(lambda x: 0.5 * x, 0.3, sf.laws.Normal(1, 0.1), 2),
+        exact=(math.e, math.e**2 * (1.01 * math.exp(0.18) - 1)),
+        geometric=True,
+    ),
+}
 RACES = {
     "diffrax": {
-        "Ornstein–Uhlenbeck from afar": partial(
-            against_diffrax, lambda x: -x, 2**0.5, sf.laws.Normal(5, 1), 5, (5 * math.exp(-5), 1)
-        ),
-        "A double well": partial(
-            against_diffrax, lambda x: 4 * x * (1 - x * x), 1.0, sf.laws.Normal(2, 0.5), 5
-        ),
-        "A quartic well from a stiff start": partial(
-            against_diffrax, lambda x: -(x**3), 1.0, sf.laws.Normal(6, 0.5), 2
-        ),
-        "Geometric Brownian motion": partial(
-            against_diffrax,
-            *(lambda x: 0.5 * x, 0.3, sf.laws.Normal(1, 0.1), 2),
-            (math.e, math.e**2 * (1.01 * math.exp(0.18) - 1)),
-            geometric=True,
-        ),
+        f"{name}, N = {size}": partial(against_diffrax, model, particles)
+        for name, model in MODELS.items()
+        for size, particles in {"10⁵": 10**5, "10⁶": 10**6}.items()
     },
     "screen": {
         "Ornstein–Uhlenbeck, N = 100": partial(built_in, SPRING, 100, 10**6),

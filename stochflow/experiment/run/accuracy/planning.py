@@ -129,7 +129,10 @@ def _planned(setting: Setting, in_full: bool) -> Method:
         f"long move the means and variances of the second half by under {bounds[-1].max():.2g} "
         "of their spread"
     )
-    return Method(integrator, halving.halves, biases, summary, in_full)
+    table = halving.halves
+    if isinstance(table, Plan) and not (e.metrics or e.stop):  # nothing to pause for
+        table = Plan(table.edges, table.counts, [0.0, horizon])
+    return Method(integrator, table, biases, summary, in_full)
 
 
 def _proven_bias(comparison: Comparison) -> float:
