@@ -36,11 +36,12 @@ class Row(NamedTuple):
 
 
 def repeated(call):
-    """The `work` that makes one call for each count."""
+    """The `work` that makes one call for each count, and returns the last value."""
 
     def work(count):
         for _ in range(count):
-            call()
+            value = call()
+        return value
 
     return work
 

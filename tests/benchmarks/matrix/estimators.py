@@ -3,7 +3,9 @@
 Each takes the points, prepares what concerns only the target, and returns the call to be timed.
 """
 
+import functools
 import math
+import types
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +17,23 @@ jax.config.update("jax_enable_x64", True)
 
 
 def jitted(f, x):
-    compiled, x = jax.jit(f), jnp.asarray(x)
-    return lambda: compiled(x).block_until_ready()
+    """Its `work` is one compiled loop. One number changes by nothing, so that XLA repeats f."""
+
+    @functools.partial(jax.jit, donate_argnums=0)
+    def loop(x, count, nothing):
+        def record(_, both):
+            x = both[0].at[0, 0].add(nothing * both[1].sum().astype(nothing.dtype))
+            return x, f(x)
+
+        return jax.lax.fori_loop(0, count, record, (x, jnp.zeros_like(jax.eval_shape(f, x))))
+
+    def work(count):
+        nonlocal points
+        points, value = jax.block_until_ready(loop(points, count, x.dtype.type(0)))
+        return value
+
+    points = jnp.array(x)
+    return types.SimpleNamespace(work=work)
 
 
 def equal_weights(x):

@@ -1,10 +1,12 @@
-"""One evaluation of each metric, on a fresh snapshot of particles in a harmonic well.
+"""One record of each metric, in a run whose particles stand still in a harmonic well.
 
+Our time includes the loop around it. A JAX peer also takes its records in one compiled loop.
 What concerns only the target is prepared once on both sides. A sampled target has N points, but
 at most 10,000 for the distances that sort and 1,000 for those that see pairs. Left out:
 
 - exact transport for d > 1, which only calls POT;
 - N = 10⁶ where all pairs count, as they do for neighbours from d = 10 on;
+- neighbours among fewer than 1.9^d points, which are refused;
 - `exact` for d > 1, which it refuses; and `particles` and `acceptance`, which d does not affect.
 
 `particles`, `acceptance` and `exact` do no arithmetic on the particles, and have no peer. KeOps
@@ -22,7 +24,7 @@ import stochflow as sf
 from stochflow import metrics as m
 from tests.benchmarks.matrix import estimators as peers
 from tests.benchmarks.matrix import runs, scripts
-from tests.benchmarks.matrix.cells import SIZES, Cell, Row
+from tests.benchmarks.matrix.cells import SIZES, Cell, Row, repeated
 
 TAU, PROJECTIONS = 0.5, 32
 SETTINGS = {"type": "mean-field-langevin", "sigma": 1, "functional": "quadratic"}
@@ -31,35 +33,25 @@ MODEL = sf.dynamics.MeanFieldLangevin(sf.functionals.Quadratic(), 1.0)
 
 def cell(built_in, table, rivals, n, d, dtype, own=None, tolerance=None):
     """`rivals` map the points to a call. The user's class is a subclass, unless it is given."""
-    x, values = runs.cloud(n, d, dtype), []
-    points = torch.from_numpy(x)
-    mu = sf.Measure.unchecked(points, points.new_full((n,), 1 / n), sf.Euclidean(), True)
-    extras, initial = {"acceptance": torch.ones(())}, sf.laws.Normal()
+    x, values = runs.scripted(MODEL, n, d, dtype).replace(steps=0).run().final.points.numpy(), []
 
-    def checked(call):
+    def checked(work):
         """The untimed first call of each side must agree with that of the built-in."""
-        first = True
-
-        @torch.no_grad()
-        def work(count):
-            nonlocal first
-            for _ in range(count):
-                value = call()
-            if first:
-                first = False
-                values.append(np.asarray(value))
-                scripts.require_close(values[-1], values[0], dtype == "float64" and tolerance)
-
+        values.append(np.array(work(1), dtype))
+        scripts.require_close(values[-1], values[0], dtype == "float64" and tolerance)
         return work
 
-    def ours(metric, model=MODEL):
-        return checked(
-            lambda: metric(sf.Snapshot(mu.with_points(points), 0.5, model, extras, initial))
-        )
+    def ours(metric):
+        experiment = runs.scripted(MODEL, n, d, dtype, metrics={"value": metric})
+        return checked(runs.recording(experiment))
 
     def command():
         experiment = runs.from_file(SETTINGS, n, d, dtype, metrics={"value": table})
-        return ours(experiment.metrics["value"], experiment.dynamics)
+        return checked(runs.recording(experiment))
+
+    def theirs(rival):
+        call = rival(x)
+        return checked(getattr(call, "work", None) or repeated(call))
 
     kind = type(built_in)
     fields = [getattr(built_in, field.name) for field in kind.__attrs_attrs__]
@@ -68,7 +60,7 @@ def cell(built_in, table, rivals, n, d, dtype, own=None, tolerance=None):
         "subclass": partial(ours, own or type("Own", (kind,), {})(*fields)),
         "command": command,
     }
-    return Cell(sides, {name: lambda f=f: checked(f(x)) for name, f in rivals.items()})
+    return Cell(sides, {name: partial(theirs, rival) for name, rival in rivals.items()})
 
 
 class Energy(sf.Metric):
@@ -107,9 +99,8 @@ def sample(size, d):
 
 
 def objective(*size):
-    rivals = {"NumPy": peers.half_square}
-    if size[0] > 100:
-        rivals["JAX"] = partial(peers.jitted, lambda x: 0.5 * (x * x).sum() / len(x))
+    in_jax = partial(peers.jitted, lambda x: 0.5 * (x * x).sum() / len(x))
+    rivals = {"NumPy": peers.half_square, "JAX": in_jax}
     return cell(m.Objective(), "objective", rivals, *size, Energy())
 
 
@@ -219,7 +210,7 @@ def ksd(n, d, dtype):
 
 
 LINE, PAIRS = [size for size in SIZES if size[1] == 1], [size for size in SIZES if size[0] < 10**6]
-NEIGHBOURS = [size for size in SIZES if size[0] < 10**6 or size[1] <= 2]
+NEIGHBOURS = [size for size in SIZES if size[1] <= 2 or size[:2] == (10**4, 10)]
 
 ROWS = {
     "objective": Row(objective),

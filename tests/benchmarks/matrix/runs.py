@@ -16,7 +16,7 @@ from stochflow.experiment.run.loop import Run
 from stochflow.experiment.run.setting import Setting, running
 from stochflow.registry import installed
 
-DT = 0.001
+DT, RECORDS = 0.001, 400_000
 
 
 @functools.lru_cache(maxsize=1)
@@ -74,4 +74,37 @@ def stepping(experiment):
             state, first = run.stepper.advance(state, first, first + count), first + count
 
     work.least = 4  # the loop asks compiled code for 8 steps or more
+    return work
+
+
+class Still(sf.Integrator):
+    """A step that moves nothing, so that a run spends its time on the records."""
+
+    def start(self, dynamics, measure, noise):
+        return sf.State(measure, {"acceptance": measure.points.new_zeros(())})
+
+    def step(self, dynamics, state, t, dt, noise):
+        return sf.State(state.measure, {"acceptance": state.extras["acceptance"] + 1e-9})
+
+
+def recording(experiment):
+    """The `work` that takes records as the run loop does, and returns the last one."""
+    experiment = experiment.replace(steps=RECORDS, integrator=Still(), check_step=False)
+    with running(experiment, differentiable=False) as cache:
+        setting = Setting(experiment, 0, None)
+        run = Run(setting, chosen(setting), cache)
+    (step, state), (values,) = run.position, run.records.values.values()
+
+    @torch.no_grad()
+    def work(count):
+        nonlocal step, state
+        step, run.records.count = step * (step + count <= RECORDS), 0
+        last = step + count
+        with cache.opened():
+            while step < last:
+                step, state = run._advance(step, state, last, False)
+                run._record(step, state)
+                state = run._after_users_code(step, state)
+        return values[count - 1]
+
     return work
