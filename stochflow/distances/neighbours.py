@@ -109,12 +109,13 @@ def _principal_axes(x: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarra
         return None
     centred = x - w @ x
     correlation = (centred.T * w) @ centred
-    if not np.allclose(correlation.diagonal(), 1):  # a constant coordinate, or NaN
+    if not abs(correlation.trace() - d) < 0.5:  # a constant coordinate, or NaN
+        return None
+    by_chance = d * d / 2 * (w @ w)
+    if np.linalg.det(correlation) >= math.exp(-2 * (_SLANT + by_chance)):
         return None
     variances, directions = np.linalg.eigh(correlation)
-    spreads = np.sqrt(variances.clip(1e-15))
-    by_chance = d * d / 2 * (w @ w)
-    return (directions, spreads) if -np.log(spreads).sum() > _SLANT + by_chance else None
+    return directions, np.sqrt(variances.clip(1e-15))
 
 
 def _local_axes(x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -105,6 +105,9 @@ class SlicedWasserstein(Distance):
     def between(self, mu: Measure, target: Law) -> Tensor:
         return distances.sliced_wasserstein(mu, target, self.p, self.projections)
 
+    def stacks(self, snapshot: Snapshot) -> bool:
+        return self._sorts_against_one_law(snapshot)
+
 
 @attrs.frozen(eq=False)
 class Sinkhorn(Distance):

@@ -4,6 +4,7 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
+import numpy as np
 from tqdm import tqdm
 
 from stochflow import compiler
@@ -24,6 +25,7 @@ from stochflow.experiment.run.observers import Observers
 from stochflow.experiment.run.records import Records
 from stochflow.experiment.run.selection.control import WeightedGuard
 from stochflow.experiment.run.setting import Setting
+from stochflow.experiment.run.timetable import EqualSteps
 from stochflow.experiment.run.variants import Variants
 from stochflow.integrators import Integrator, State
 from stochflow.laws import Measure
@@ -204,13 +206,14 @@ class Run:
         """Go towards step `last`, and stop at any record that needs Python."""
         table, observers = self.timetable, self.observers.programs()
         record = table.record(step)
-        if observers and table.every and not self.experiment.stop:
+        if observers and isinstance(table, EqualSteps) and not self.experiment.stop:
             final = 0 if keeps_draws else table.record(table.steps)
             end = min(last, table.step_of(self.chains.next_due(record, final)))
             if reached := self.stepper.advance_observed(state, step, end, observers, table.every):
-                steps = range(table.step_of(record + 1), reached[0] + 1, table.every)
-                values = self.observers.values(len(steps))
-                self.records.extend(steps, [*map(table.time, steps)], values)
+                steps = np.arange(table.step_of(record + 1), reached[0] + 1, table.every)
+                self.records.extend(
+                    steps, times := table.times(steps), self.observers.values(times)
+                )
                 self.position = reached
                 return reached
         last = min(last, table.step_of(record + 1))

@@ -18,8 +18,8 @@ _MOST_NUMBERS = 2**16  # in a cloud whose metrics still feel the cost of a call 
 
 
 class Observers:
-    """A compiled metric runs after its steps. For those that sort, the particles are kept instead,
-    and each of them then reads all of a block's records in one call.
+    """A compiled metric runs after its step. For a built-in with an algorithm of its own, the
+    particles are kept instead. One that `stacks` then reads all of a block's records in one call.
     """
 
     def __init__(
@@ -30,16 +30,18 @@ class Observers:
         first: Snapshot,
         records: int,
     ) -> None:
-        self._meters, self._first, mu = meters, first, first.measure
+        self._first, mu = attrs.evolve(first, extras={}), first.measure
         repays = records >= _FEWEST_RECORDS and mu.points.numel() <= _MOST_NUMBERS
-        self._stacked = [
-            name
+        self._later = {
+            name: meter.metric
             for name, meter in meters.items()
-            if repays and mu.equal_weights and meter.is_ours and not meter.was_compiled
-            if isinstance(meter.metric, Metric) and meter.metric.stacks(first)
-        ]
-        self.compiled = [meter for name, meter in meters.items() if name not in self._stacked]
-        if self._stacked:
+            if repays and mu.equal_weights and mu.points.is_cpu
+            if meter.is_ours and not meter.variants.programs
+            if isinstance(meter.metric, Metric)
+        }
+        self.compiled = [meter for name, meter in meters.items() if name not in self._later]
+        self._names = [meter.name for meter in self.compiled]
+        if self._later:
             self.compiled.append(new_meter("positions", _positions))
             self.compiled[-1].read(start, 0)
 
@@ -49,18 +51,29 @@ class Observers:
             return [meter.variants.programs[0] for meter in self.compiled]
         return []
 
-    def values(self, count: int) -> dict[str, np.ndarray]:
+    def values(self, times: np.ndarray) -> dict[str, np.ndarray]:
         """Each metric at the records that the programs have just taken."""
-        kept = [program.kept(count)[0] for program in self.programs()]
-        names = (name for name in self._meters if name not in self._stacked)
-        values = dict(zip(names, kept, strict=False))
-        if self._stacked:
-            mu, points = self._first.measure, torch.from_numpy(kept[-1])
-            stack = Measure.unchecked(points, mu.weights.expand(points.shape[:-1]), mu.space, True)
-            snapshot = attrs.evolve(self._first, measure=stack)
-            for name in self._stacked:
-                values[name] = evaluate(name, self._meters[name].metric, snapshot).numpy()
-        return values
+        kept = [program.kept(len(times))[0] for program in self.programs()]
+        values = dict(zip(self._names, kept, strict=False))
+        singles = {name: m for name, m in self._later.items() if not m.stacks(self._first)}
+        if len(singles) < len(self._later):
+            stack = self._snapshot(kept[-1], times[0].item())
+            for name in self._later.keys() - singles.keys():
+                values[name] = evaluate(name, self._later[name], stack).numpy()
+        rows: dict[str, list] = {name: [] for name in singles}
+        for k in range(len(times) if singles else 0):
+            snapshot = self._snapshot(kept[-1][k].copy(), times.item(k))
+            for name, metric in singles.items():
+                rows[name].append(evaluate(name, metric, snapshot).tolist())
+        return values | {name: np.array(row) for name, row in rows.items()}
+
+    def _snapshot(self, positions: np.ndarray, time: float) -> Snapshot:
+        first, points = self._first, torch.from_numpy(positions)
+        weights = first.measure.weights
+        if points.ndim > weights.ndim + 1:
+            weights = weights.expand(points.shape[:-1])
+        mu = Measure.unchecked(points, weights, first.measure.space, True)
+        return Snapshot(mu, time, first.dynamics, first.extras, first.initial)
 
 
 def _positions(snapshot: Snapshot) -> torch.Tensor:

@@ -92,7 +92,10 @@ class Records:
         self.count += 1
 
     def extend(
-        self, steps: ArrayLike, times: Sequence[float], values: Mapping[str, np.ndarray]
+        self,
+        steps: ArrayLike,
+        times: Sequence[float] | np.ndarray,
+        values: Mapping[str, np.ndarray],
     ) -> None:
         """Add records that were taken elsewhere."""
         rows = slice(self.count, self.count + len(times))

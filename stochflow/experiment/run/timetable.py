@@ -58,6 +58,11 @@ class EqualSteps(Timetable):
     def time(self, step: Any) -> float:
         return step * self._ratio[0] / self._ratio[1]
 
+    def times(self, steps: np.ndarray) -> np.ndarray:
+        """`time` for increasing steps. Beyond 2⁵³, only Python's integers are exact."""
+        is_exact = max(int(steps[-1]) * self._ratio[0], self._ratio[1]) < 2**53
+        return np.asarray(self.time(steps if is_exact else steps.astype(object)), float)
+
     def width(self, step: Any) -> float:
         return self.dt
 

@@ -1,5 +1,7 @@
 """Records that are taken a block at a time are those that would be taken one by one."""
 
+import math
+
 import pytest
 import torch
 
@@ -33,6 +35,18 @@ def never(records):
 )
 def test_metrics_that_sort_give_the_same_bits_in_a_block(options):
     run = experiment(steps=301, metrics=METRICS, check_step=False, **options)
+    identical(run.run(), run.replace(stop=never).run())
+
+
+@pytest.mark.parametrize("dt", [0.01, math.pi / 300])
+def test_other_algorithms_read_the_kept_particles_at_their_times(dt):
+    metrics = {
+        "free energy": sf.metrics.FreeEnergy(),
+        "KL": sf.metrics.KL(),
+        "sliced": sf.metrics.SlicedWasserstein([[0.0, 1.0], [2.0, 0.5]]),
+    }
+    cooling = harmonic(temperature=sf.schedules.Power(1, 0.5))
+    run = experiment(cooling, dimension=2, dt=dt, steps=150, metrics=metrics)
     identical(run.run(), run.replace(stop=never).run())
 
 
