@@ -61,8 +61,8 @@ def diffrax_adaptive(solver, drift, diffusion, x0, until, apart):
         controller = diffrax.PIDController(
             tolerance, tolerance, pcoeff=0.1, icoeff=0.3, dtmin=until / 1024, error_order=2
         )
-        span = (0, until, until / 64)
-        return diffrax.diffeqsolve(terms, solver, *span, x0, stepsize_controller=controller).ys[0]
+        options = {"stepsize_controller": controller, "max_steps": 1100, "throw": False}
+        return diffrax.diffeqsolve(terms, solver, 0, until, until / 256, x0, **options).ys[0]
 
     x0, key = jnp.asarray(x0), jax.random.key(0)
     keys = jax.random.split(key, len(x0)) if apart else key

@@ -73,22 +73,28 @@ def is_right(x, model):
     return all(abs(y.mean()) <= RTOL + 2 * min(y.std(), 3) / len(y) ** 0.5 for y in (z, z**2 - 1))
 
 
+def loosest(model, solver, apart, particles):
+    """The CPU time at the loosest tolerance that is right, and that power of two."""
+    solve, tolerance = model.peer(solver, apart, particles), 2.0**-4
+    if is_right(solve(tolerance), model):
+        while tolerance < 8 and is_right(solve(2 * tolerance), model):
+            tolerance *= 2
+    else:
+        while not is_right(solve(tolerance := tolerance / 2), model):
+            if tolerance < 2**-10:
+                return math.inf, tolerance
+    began = time.process_time()
+    solve(tolerance)
+    return time.process_time() - began, tolerance
+
+
 @cache
 def best_settings(model):
-    """The fastest solver that is right, whether its particles step apart, and its tolerance."""
-    least, best = math.inf, None
+    """The fastest solver, whether its particles step apart, and its tolerance."""
     solvers = [*SOLVERS][: 2 if model.geometric else 3]  # ShARK needs additive noise
-    for solver, apart in itertools.product(solvers, (False, True)):
-        (solve := model.peer(solver, apart, TUNED_ON))(8.0)
-        for tolerance in (2.0**-k for k in range(-3, 14)):
-            began = time.process_time()
-            passes = is_right(solve(tolerance), model)
-            if (spent := time.process_time() - began) > least:
-                break
-            if passes:
-                least, best = spent, (solver, apart, tolerance)
-                break
-    return best
+    ways = itertools.product(solvers, (False, True))
+    best = min(ways, key=lambda way: loosest(model, *way, TUNED_ON // 10))
+    return *best, loosest(model, *best, TUNED_ON)[1]
 
 
 def against_diffrax(model, particles):
