@@ -27,7 +27,7 @@ class Dynamics(Derived):
     - "scalar": a number or `[..., N, d]`; one Brownian motion drives all coordinates.
     - "matrix": `[d, m]` or `[..., N, d, m]`, for m Brownian motions.
 
-    Different particles always have independent noise.
+    Different particles have independent noise, unless it is `shared`.
     """
 
     derived: ClassVar = {"drift": ("potential", "scheduled")}
@@ -41,6 +41,8 @@ class Dynamics(Derived):
     """False promises that each particle is a chain of its own, which `average` then compares."""
     scheduled: bool = False
     """Whether time enters only through schedules, which a fixed step holds constant by design."""
+    shared: bool = False
+    """Whether the second half of a "matrix" of Brownian motions is common to all the particles."""
     weighted: bool = False
     """Whether the particles' weights change as well. `Weighted` says how."""
 
@@ -79,6 +81,10 @@ class Dynamics(Derived):
         """The part of the particles that metrics and results see."""
         return mu
 
+    def parts(self, mu: Measure) -> dict[str, Measure]:
+        """Named parts of the whole state, such as velocities, for `metrics.Of` and the result."""
+        return {}
+
     def brownian_motions(self, t: float, mu: Measure) -> int:
         """The number m of Brownian motions that drive one particle."""
         return self.diffusion_matrix(t, mu).shape[-1] if self.noise == "matrix" else self._width(mu)
@@ -95,6 +101,9 @@ class Dynamics(Derived):
         if self.noise != "matrix":
             return torch.addcmul(x, sigma.to(x), dw, value=scale)
         sigma = sigma.to(x)
+        if self.shared:  # the first particle's numbers serve them all
+            own, common = dw.chunk(2, -1)
+            dw = torch.cat([own, common[..., :1, :].expand_as(own)], -1)
         kick = dw @ sigma.T if sigma.ndim == 2 else (sigma * dw[..., None, :]).sum(-1)
         return torch.add(x, kick, alpha=scale)
 

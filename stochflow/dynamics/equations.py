@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from stochflow.dynamics.base import NOISE_KINDS, Dynamics
 from stochflow.dynamics.calculus import agree, noise_induced_drift
@@ -137,9 +138,44 @@ class SDE(Dynamics):
 
 
 class McKeanVlasov(SDE):
-    """An `SDE` whose coefficients are functions of `(t, x, mu)`. The drift needs no functional."""
+    """An `SDE` whose coefficients are functions of `(t, x, mu)`. The drift needs no functional.
+
+    `common_diffusion` adds a second Brownian motion, which the particles of a replica share. It is
+    read as `diffusion` is. `mu` is then the law given that motion's path.
+    """
 
     interacts = True
+
+    def __init__(
+        self,
+        drift: Coefficient,
+        diffusion: Coefficient,
+        noise: str = "diagonal",
+        calculus: str = "ito",
+        *,
+        space: Space = Euclidean(),
+        common_diffusion: Coefficient | None = None,
+    ) -> None:
+        if common_diffusion is not None:
+            own = McKeanVlasov(drift, diffusion, noise, calculus, space=space)
+            if own.calculus != "ito" and callable(common_diffusion):
+                raise InputError(
+                    "common noise moves the law too, so its Stratonovich form is ambiguous; write "
+                    "the equation in Itô's form"
+                )
+            diffusion = _TwoNoises(own, McKeanVlasov(0.0, common_diffusion, noise))
+            drift, noise, calculus = diffusion.drift, "matrix", "ito"
+        super().__init__(drift, diffusion, noise, calculus, space=space)
+
+    @property
+    def shared(self) -> bool:  # type: ignore[override]
+        return isinstance(self.diffusion_function, _TwoNoises)
+
+    def validate(self, t: float, mu: Measure) -> None:
+        if isinstance(both := self.diffusion_function, _TwoNoises):
+            both.own.validate(t, mu)
+            both.common.validate(t, mu)
+        super().validate(t, mu)
 
     def _evaluate(self, coefficient: Coefficient, t: float, mu: Measure) -> Any:
         return (
@@ -149,6 +185,22 @@ class McKeanVlasov(SDE):
     def _frozen(self, mu: Measure) -> SDE:
         sigma = self.diffusion_function
         return SDE(0.0, (lambda t, x: sigma(t, x, mu)) if callable(sigma) else sigma, self.noise)
+
+
+@attrs.frozen(eq=False)
+class _TwoNoises:
+    """The columns of two equations' diffusions, with equally many for each."""
+
+    own: McKeanVlasov
+    common: McKeanVlasov
+
+    def drift(self, t: float, x: Tensor, mu: Measure) -> Tensor:
+        return self.own.drift(t, mu)
+
+    def __call__(self, t: float, x: Tensor, mu: Measure) -> Tensor:
+        both = [dynamics.diffusion_matrix(t, mu) for dynamics in (self.own, self.common)]
+        width = max(sigma.shape[-1] for sigma in both)
+        return torch.cat([pad(sigma, (0, width - sigma.shape[-1])) for sigma in both], -1)
 
 
 def _constant(coefficient: Number, mu: Measure) -> Number:

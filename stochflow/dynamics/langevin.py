@@ -123,7 +123,7 @@ class Underdamped(Dynamics):
     """dX = V dt, dV = −∇ δF/δμ (X) dt − friction V dt + √(2 friction τ) dW, with unit mass.
 
     The positions settle to the law of `MeanFieldLangevin` at the same temperature. Velocities
-    start from their stationary law, and metrics and results see only the positions.
+    start from their stationary law. Metrics see the positions, unless they are `Of("velocity", …)`.
     """
 
     overdamped: MeanFieldLangevin
@@ -174,6 +174,10 @@ class Underdamped(Dynamics):
     def observe(self, mu: Measure) -> Measure:
         positions = mu.points[..., : mu.dimension // 2]
         return Measure.unchecked(positions, mu.weights, self.space, mu.equal_weights)
+
+    def parts(self, mu: Measure) -> dict[str, Measure]:
+        velocities = mu.points[..., mu.dimension // 2 :]
+        return {"velocity": Measure.unchecked(velocities, mu.weights, Euclidean(), mu.equal_weights)}
 
     def drift(self, t: float, mu: Measure) -> Tensor:
         if mu.dimension % 2:

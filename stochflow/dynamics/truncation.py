@@ -28,9 +28,8 @@ class Truncated(Dynamics):
 
     def __attrs_post_init__(self) -> None:
         own = self.dynamics
-        vars(self).update(
-            space=self.mirrors, noise=own.noise, interacts=own.interacts, scheduled=own.scheduled
-        )
+        traits = {name: getattr(own, name) for name in ("noise", "shared", "interacts", "scheduled")}
+        vars(self).update(traits, space=self.mirrors)
 
     def observe(self, mu: Measure) -> Measure:
         box = self.dynamics.space

@@ -51,6 +51,10 @@ class Weighted(Dynamics):
         return self.motion.noise
 
     @property
+    def shared(self) -> bool:  # type: ignore[override]
+        return self.motion.shared
+
+    @property
     def dimension(self) -> int | None:  # type: ignore[override]
         return self.motion.dimension
 
@@ -85,6 +89,9 @@ class Weighted(Dynamics):
                 "with at least two; a density on a grid does not follow it"
             )
         return self.motion.lift(mu, noise)
+
+    def parts(self, mu: Measure) -> dict[str, Measure]:
+        return self.motion.parts(mu)
 
     def observe(self, mu: Measure) -> Measure:
         return self.motion.observe(mu)

@@ -12,9 +12,10 @@ import attrs
 import torch
 
 from stochflow import registry
-from stochflow.dynamics import Dynamics
+from stochflow.dynamics import Dynamics, Populations
 from stochflow.errors import InputError, unknown
 from stochflow.experiment.coordinates import require_one_order
+from stochflow.experiment.populations import joined, metrics_of
 from stochflow.experiment.results.result import Result
 from stochflow.experiment.run import checkpoints
 from stochflow.experiment.run.accuracy.bias import BiasMeter
@@ -27,11 +28,12 @@ from stochflow.experiment.run.selection.bias import WeightedBiasMeter
 from stochflow.experiment.run.setting import Setting, running
 from stochflow.experiment.run.timetable import EqualSteps
 from stochflow.experiment.spans import Span, time_span
+from stochflow.experiment.starts import start_of
 from stochflow.experiment.stopping import Rule, StoppingRule
 from stochflow.integrators import Integrator, Resampling
 from stochflow.io.files import PathLike
-from stochflow.laws import Atoms, Law, Measure, as_law
-from stochflow.laws.convert import LawLike, in_dimension
+from stochflow.laws import Law, as_law
+from stochflow.laws.convert import LawLike
 from stochflow.metrics.base import MetricLike
 from stochflow.numerics.noise import MAX_STEPS, valid_seed
 from stochflow.validation import function, of_type, positive, whole
@@ -46,6 +48,7 @@ class Experiment:
     Args:
         dynamics: The equation that the particles follow.
         initial: Their law at t = 0. An array or a `Measure` of the right size is used as it is.
+            For `Populations` it is a dict, and so may be `particles` and `dimension`.
         until: The time to run to. The steps are then chosen to keep the law right.
         rtol: With `until`, the bias that means, variances and metrics may have, over their spread.
         times: With `until`, when to record. The default is 64 equal intervals.
@@ -113,9 +116,7 @@ class Experiment:
         compiled: bool = True,
     ) -> None:
         of_type("dynamics", dynamics, base=Dynamics)
-        law = as_law(initial, "initial")
-        given = {
-            "initial": law,
+        given: dict[str, Any] = {
             "particles": particles,
             "integrator": integrator,
             "replicas": replicas,
@@ -125,22 +126,15 @@ class Experiment:
             "rtol": rtol,
             "times": times,
         }
-        dimension = (
-            whole("dimension", dimension)
-            if dimension is not None
-            else dynamics.dimension or law.dimension
-        )
-        if dynamics.dimension not in (None, dimension):
-            raise InputError(
-                f"the dynamics has {dynamics.dimension} coordinates, but dimension={dimension}"
-            )
-        try:
-            law = in_dimension(law, dimension)
-        except InputError as error:
-            raise InputError(f"initial does not fit dimension={dimension}: {error}") from None
+        metrics = valid_metrics({} if metrics is None else metrics)
+        if isinstance(dynamics, Populations):
+            dynamics, start = joined(dynamics, initial, particles, replicas, dimension)
+            given["initial"], metrics = initial, metrics_of(metrics)
+        else:
+            start = start_of(initial, particles, replicas, dimension, dynamics.dimension)
+            given["initial"] = as_law(initial, "initial")
+        law, particles, replicas, dimension = start
         dynamics.validate_initial(law)
-        resample = isinstance(initial, Measure | Law) or hasattr(initial, "pmf")
-        particles, replicas = _counts(law, resample, particles, replicas)
         span = time_span(until, rtol, times, dt, steps)
         if span.until and (record_every != 1 or brownian_dt is not None):
             raise InputError(
@@ -151,7 +145,7 @@ class Experiment:
             law,
             *span,
             particles,
-            valid_metrics({} if metrics is None else metrics),
+            metrics,
             whole("record_every", record_every),
             None if seed is None else valid_seed(seed),
             _integrator(dynamics, integrator, span),
@@ -295,28 +289,6 @@ def _integrator(
         raise InputError(f"{type(integrator).__name__} is exact at any step, so give it a dt")
     integrator.require(dynamics)
     return integrator
-
-
-def _counts(
-    law: Law, resample: bool, particles: int | None, replicas: int | None
-) -> tuple[int, int | None]:
-    particles = None if particles is None else whole("particles", particles)
-    replicas = None if replicas is None else whole("replicas", replicas)
-    if not isinstance(law, Atoms):
-        if particles is None:
-            raise InputError("particles is missing; say how many to draw from the initial law")
-        return particles, replicas
-    mu = law.measure
-    if particles not in (None, mu.size) and mu.size > 1 and not resample:
-        raise InputError(
-            f"initial has {mu.size} points but particles={particles}; leave particles out, pass "
-            "sf.Measure(points) to draw from them, or write one point in R^d as [[x1, ..., xd]]"
-        )
-    if len(mu.batch) > 1 or (mu.batch and replicas not in (None, *mu.batch)):
-        raise InputError(
-            f"initial has replica axes {list(mu.batch)}, which do not fit replicas={replicas}"
-        )
-    return particles or mu.size, mu.batch[0] if mu.batch else replicas
 
 
 def _dtype(given: torch.dtype | str) -> torch.dtype:

@@ -50,11 +50,11 @@ class Functional(Derived):
         if x is None and mu.equal_weights:
             return self._slopes(mu, mu.size)
         self._require_weighted(mu)
-        if x is None and (mu.weights > _lightest(mu)).all():
+        if x is None and (mu.weights > lightest(mu)).all():
             return self._slopes(mu, 1) / mu.weights[..., None]
         atoms = _with_atoms(mu, mu.points if x is None else x)
         slope = self._slopes(atoms, 1) / atoms.weights[..., None]
-        if (slope.abs() > 1e-6 / _lightest(mu)).any():
+        if (slope.abs() > 1e-6 / lightest(mu)).any():
             raise _ignores_weights(self)
         return slope[..., mu.size :, :]
 
@@ -120,7 +120,7 @@ class Functional(Derived):
         return f"{type(self).__name__}()"
 
 
-def _lightest(mu: Measure) -> float:
+def lightest(mu: Measure) -> float:
     """The weight of an empty atom. Exactly zero would break a `value` that takes logarithms."""
     return torch.finfo(mu.points.dtype).tiny ** 0.45
 
@@ -135,5 +135,5 @@ def _ignores_weights(functional: Functional) -> InputError:
 def _with_atoms(mu: Measure, x: Tensor) -> Measure:
     """μ with empty atoms at x."""
     mu, x = aligned(mu, x)
-    weights = torch.nn.functional.pad(mu.weights, (0, x.shape[-2])) + _lightest(mu)
+    weights = torch.nn.functional.pad(mu.weights, (0, x.shape[-2])) + lightest(mu)
     return Measure.unchecked(torch.cat([mu.points, x], -2), weights, mu.space)

@@ -63,6 +63,10 @@ class Law(Derived):
         """The log of the density, −∞ outside the support: `[..., d]` → `[...]`."""
         raise NotImplementedError(f"{self!r} has no density")
 
+    def part(self, name: str) -> "Law | None":
+        """The law of one named population, if this is a joint law of several."""
+        return None
+
     def score(self, x: Tensor) -> Tensor:
         """The gradient of `log_density`: `[..., d]` → `[..., d]`."""
         return autodiff.gradient(self.log_density, x)

@@ -3,6 +3,7 @@
 from stochflow.metrics.base import Metric, Snapshot
 from stochflow.metrics.energies import Entropy, FreeEnergy, GibbsResidual, Objective
 from stochflow.metrics.exact import Exact
+from stochflow.metrics.parts import Of
 from stochflow.metrics.summaries import (
     ESS,
     Acceptance,
@@ -38,6 +39,7 @@ __all__ = [
     "Mean",
     "Metric",
     "Objective",
+    "Of",
     "Particles",
     "Sinkhorn",
     "SlicedWasserstein",

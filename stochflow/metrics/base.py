@@ -8,6 +8,7 @@ import attrs
 from torch import Tensor
 
 from stochflow.dynamics import Dynamics
+from stochflow.errors import InputError
 from stochflow.laws import Law, Measure
 from stochflow.numerics.noise import Noise
 
@@ -21,6 +22,20 @@ class Snapshot:
     dynamics: Dynamics
     extras: Mapping[str, Tensor] = attrs.field(factory=dict)
     initial: Law | None = None
+    whole: Measure | None = None
+    """The particles with their hidden coordinates, if they have any."""
+
+    @property
+    def parts(self) -> dict[str, Measure]:
+        """Each population by name, or the "velocity" of a kinetic dynamics."""
+        return self.dynamics.parts(self.whole or self.measure)
+
+    @property
+    def velocities(self) -> Tensor:
+        """`[..., N, d]`, for a kinetic dynamics."""
+        if "velocity" not in (parts := self.parts):
+            raise InputError(f"{type(self.dynamics).__name__} has no velocities; Underdamped has")
+        return parts["velocity"].points
 
 
 class Metric(ABC):

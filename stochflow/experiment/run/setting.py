@@ -109,7 +109,8 @@ class Setting:
     def snapshot(self, state: State, t: float, seen: Measure | None = None) -> Snapshot:
         """What metrics see of a state, of whose particles they may have `seen` the visible part."""
         e, mu = self.experiment, seen or self.dynamics.observe(state.measure)
-        return Snapshot(mu, t, e.dynamics, without_screen(state).extras, e.initial)
+        whole = state.measure if state.measure.dimension > mu.dimension else None
+        return Snapshot(mu, t, e.dynamics, without_screen(state).extras, e.initial, whole)
 
     def _drawn(self, noise: Noise) -> Measure:
         e, law = self.experiment, self.experiment.initial
