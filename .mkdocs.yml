@@ -24,6 +24,7 @@ nav:
       - experiments.md
       - steps.md
       - components.md
+      - systems.md
       - extending.md
       - compiler.md
       - gpu.md
@@ -46,6 +47,7 @@ nav:
       - tutorials/functional.md
       - tutorials/network.md
       - tutorials/kuramoto.md
+      - tutorials/game.md
       - tutorials/keller-segel.md
       - tutorials/bayes.md
       - tutorials/annealing.md

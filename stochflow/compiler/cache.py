@@ -28,6 +28,8 @@ class Cache:
         self.differentiable = torch.is_grad_enabled()
         self.notes: dict[str, tuple[tuple[float, bool], str]] = {}
         self.checked: dict[tuple[Callable, int], Any] = {}
+        self.computed = 0
+        """How often a result has had to be worked out."""
         self._entries: dict[tuple, tuple[Any, Proof, tuple]] = {}
 
     @property
@@ -48,6 +50,7 @@ class Cache:
     def _entry(self, name: tuple, key: tuple, compute: Callable[[], Any]) -> tuple:
         entry = self._entries.pop(name, None)
         if entry is None or not entry[1].is_current():
+            self.computed += 1
             with torch.set_grad_enabled(self.differentiable):
                 entry = compute(), Proof(*key, contents=True), key
             if len(self._entries) >= _MAX_ENTRIES:

@@ -40,6 +40,8 @@ class Scheme:
                 f"the dynamics has {dynamics.dimension} coordinates, but the grid has "
                 f"{grid.dimension}"
             )
+        if dynamics.shared:
+            raise InputError("under common noise the density is itself random; run particles")
         point = grid.measure(np.ones(1), dynamics.space).with_points(grid.points[:1])
         lifts = type(dynamics).lift is not Dynamics.lift
         if lifts and dynamics.lift(point, Noise(0, point.points)).dimension != grid.dimension:

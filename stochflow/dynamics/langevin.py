@@ -177,7 +177,9 @@ class Underdamped(Dynamics):
 
     def parts(self, mu: Measure) -> dict[str, Measure]:
         velocities = mu.points[..., mu.dimension // 2 :]
-        return {"velocity": Measure.unchecked(velocities, mu.weights, Euclidean(), mu.equal_weights)}
+        return {
+            "velocity": Measure.unchecked(velocities, mu.weights, Euclidean(), mu.equal_weights)
+        }
 
     def drift(self, t: float, mu: Measure) -> Tensor:
         if mu.dimension % 2:

@@ -39,7 +39,9 @@ def by_name(what: str, given: Any, names: Sequence[str]) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         return dict.fromkeys(names, given)
     if missing := [name for name in names if name not in given]:
-        raise InputError(f"{what} lacks the population {missing[0]!r}; give one for each of {names}")
+        raise InputError(
+            f"{what} lacks the population {missing[0]!r}; give one for each of {names}"
+        )
     if extra := [name for name in given if name not in names]:
         raise InputError(f"{what} has {extra[0]!r}, which is none of the populations {names}")
     return {name: given[name] for name in names}
@@ -60,13 +62,25 @@ class _Energy(Functional):
         if not isinstance(value, Tensor) or value.shape != mu.batch:
             raise InputError(
                 f"the energy of {self.name!r} must be a tensor with one number per replica, shape "
-                f"{list(mu.batch)}, got {getattr(value, 'shape', value)!s:.60}; reduce over the last "
-                "axes only, with .integrate(...) or .sum(-1)"
+                f"{list(mu.batch)}, got {getattr(value, 'shape', value)!s:.60}; reduce over the "
+                "last axes only, with .integrate(...) or .sum(-1)"
             )
         return value
 
-    def __repr__(self) -> str:
-        return f"the energy of {self.name!r}"
+    def validate(self, mu: Measure) -> None:
+        """Tracers need an energy that respects weights."""
+        if not mu.equal_weights:
+            self.value(mu)
+            try:
+                super()._require_weighted(mu)
+            except InputError:
+                raise InputError(
+                    "its energy ignores the weights of its own measure; average with "
+                    f"{self.name}.integrate(...) or {self.name}.mean(), not with .points.mean()"
+                ) from None
+
+    def _require_weighted(self, mu: Measure) -> None:
+        """Each step makes a new one of these, so it is left to `validate`."""
 
 
 @attrs.frozen(eq=False, init=False)
@@ -115,11 +129,20 @@ class Populations(Dynamics):
             name: as_schedule(f"the temperature of {name!r}", value)
             for name, value in by_name("temperature", temperature, thermal).items()
         }
-        spaces = {n: of_type("space", s, base=Space) for n, s in by_name("space", space, names).items()}
+        spaces = {
+            n: of_type("space", s, base=Space) for n, s in by_name("space", space, names).items()
+        }
         arguments = {name: _arguments(name, energy, names) for name, energy in energies.items()}
         joint = _joint(spaces, dict.fromkeys(names, 1)) if len(set(spaces.values())) > 1 else None
         self.__attrs_init__(
-            energies, drifts, temperatures, diffusions, spaces, None, joint or spaces[names[0]], arguments
+            energies,
+            drifts,
+            temperatures,
+            diffusions,
+            spaces,
+            None,
+            joint or spaces[names[0]],
+            arguments,
         )
 
     @property
@@ -167,7 +190,11 @@ class Populations(Dynamics):
             )
 
         def among_all(coefficient: Coefficient) -> Coefficient:
-            return (lambda t, x, _: coefficient(t, x, measures)) if callable(coefficient) else coefficient
+            return (
+                (lambda t, x, _: coefficient(t, x, measures))
+                if callable(coefficient)
+                else coefficient
+            )
 
         def thermal(t: float, x: Tensor, _: Measure) -> Number:
             return (2 * self.temperatures[name](t)) ** 0.5
@@ -194,11 +221,15 @@ class Populations(Dynamics):
         for name, (dynamics, own) in zip(self.names, self._each(mu), strict=True):
             try:
                 dynamics.validate(t, own)
+                if isinstance(energy := getattr(dynamics, "functional", None), _Energy):
+                    energy.validate(own)
                 dynamics.drift(t, own)
             except InputError as error:
                 raise InputError(f"population {name!r}: {error}") from None
             except KeyError as error:
-                raise InputError(f"population {name!r} asks for {error}, not in {self.names}") from error
+                raise InputError(
+                    f"population {name!r} asks for {error}, not in {self.names}"
+                ) from error
 
     def breaks(self) -> Sequence[float]:
         return sorted({t for schedule in self.temperatures.values() for t in schedule.breaks()})
@@ -211,8 +242,9 @@ def _real(block: Measure, size: int) -> Measure:
 def _with_tracers(block: Measure, size: int) -> Measure:
     if size == block.size:
         return block
-    weights = torch.full_like(block.weights, lightest(block))
-    weights[..., :size] = 1 / size
+    # A tracer is just heavy enough for its gradient to be read off as a real particle's is.
+    is_real = torch.arange(block.size, device=block.points.device) < size
+    weights = torch.full_like(block.weights, 2 * lightest(block)).masked_fill(is_real, 1 / size)
     return Measure.unchecked(block.points, weights, block.space)
 
 
@@ -246,8 +278,12 @@ def _joint(spaces: dict[str, Space], dimensions: dict[str, int]) -> Space:
     if type(first) in (Euclidean, Torus) and all(space == first for space in others):
         return first
     if not all(type(space) in (Euclidean, Box) for space in spaces.values()):
-        raise InputError(f"populations must share a Torus, or each have a Box or none; got {spaces}")
-    boxes = [space if isinstance(space, Box) else Box(-math.inf, math.inf) for space in spaces.values()]
+        raise InputError(
+            f"populations must share a Torus, or each have a Box or none; got {spaces}"
+        )
+    boxes = [
+        space if isinstance(space, Box) else Box(-math.inf, math.inf) for space in spaces.values()
+    ]
     points = (torch.empty(d, dtype=torch.float64) for d in dimensions.values())
     low, high = zip(*map(Box.walls, boxes, points), strict=True)
     return Box(torch.cat(low).tolist(), torch.cat(high).tolist())

@@ -28,7 +28,9 @@ class Truncated(Dynamics):
 
     def __attrs_post_init__(self) -> None:
         own = self.dynamics
-        traits = {name: getattr(own, name) for name in ("noise", "shared", "interacts", "scheduled")}
+        traits = {
+            name: getattr(own, name) for name in ("noise", "shared", "interacts", "scheduled")
+        }
         vars(self).update(traits, space=self.mirrors)
 
     def observe(self, mu: Measure) -> Measure:

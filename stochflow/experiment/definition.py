@@ -220,7 +220,7 @@ class Experiment:
             checkpoint: A file to resume from if it exists, and to keep up to date.
             checkpoint_every: Seconds between checkpoints.
             differentiable: Keep the graph, so that `result.final` and `result.tensor(name)` can be
-                differentiated. Memory then grows with the steps.
+                differentiated. Memory then grows with the root of the steps, and with the records.
         """
         return self.run_replicas(None, progress, checkpoint, checkpoint_every, differentiable)
 

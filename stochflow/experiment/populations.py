@@ -98,7 +98,9 @@ class _OfAll:
 def metrics_of(metrics: dict[str, MetricLike]) -> dict[str, MetricLike]:
     """The metrics, none of which then sees the common cloud."""
     for name, metric in metrics.items():
-        is_built_in = isinstance(metric, Metric) and type(metric).__module__.startswith("stochflow.")
+        is_built_in = isinstance(metric, Metric) and type(metric).__module__.startswith(
+            "stochflow."
+        )
         if is_built_in and not isinstance(metric, Of):
             raise InputError(
                 f"the metric {name!r} must say which population it measures, as in "

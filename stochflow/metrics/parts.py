@@ -33,7 +33,11 @@ class Of(Metric):
         return self.metric(self._view(snapshot))
 
     def floor(self, snapshot: Snapshot, noise: Noise) -> float | None:
-        return self.metric.floor(self._view(snapshot), noise) if isinstance(self.metric, Metric) else None
+        return (
+            self.metric.floor(self._view(snapshot), noise)
+            if isinstance(self.metric, Metric)
+            else None
+        )
 
     def spread(self, snapshot: Snapshot) -> Tensor | None:
         return self.metric.spread(self._view(snapshot)) if isinstance(self.metric, Metric) else None

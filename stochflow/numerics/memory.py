@@ -1,5 +1,8 @@
 """Refuses a request that cannot fit, before an allocator does so with a traceback."""
 
+import ctypes
+import platform
+
 import psutil
 import torch
 
@@ -19,6 +22,12 @@ def free_memory(device: torch.device | None = None) -> int:
         if limit != psutil.RLIM_INFINITY:
             free = min(free, max(limit - process.memory_info().vms, 0))
     return free
+
+
+def return_free_pages() -> None:
+    """glibc keeps the pages of freed arrays that lie between small objects, unless it is asked."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def require_memory(

@@ -1,137 +1,63 @@
-"""Coulomb sums against all pairs in JAX, and cell lists against SciPy's k-d tree.
+"""What populations and a gradient through a run cost.
 
-python -m tests.benchmarks.systems [WORD...]    # the races whose names have one of the words
-python -m tests.benchmarks.systems growth       # from 10⁴ to 10⁶ points, with the errors
+python -m tests.benchmarks.systems [populations] [gradient]
 """
 
-import math
+import resource
+import subprocess
 import sys
 import time
-from functools import partial
 
-import numpy as np
 import torch
-from scipy.spatial import KDTree
 
 import stochflow as sf
-from stochflow.sums.tiles import tiled_sum
-from tests.benchmarks.race import Race, duration, report
-
-COULOMB = sf.kernels.Coulomb()
-ROWS = 1024  # of the N targets that JAX is timed on
+from tests.benchmarks.race import Race, measure
 
 
-def coulomb(d, n=10**5):
-    import jax
-    import jax.numpy as jnp
-
-    jax.config.update("jax_enable_x64", True)
-    mu = sf.Measure(np.random.default_rng(0).standard_normal((n, d)))
-    columns = jnp.array(mu.points.numpy().T)
-
-    def block(sources, x):
-        z = [sources[k] - x[..., k, None] for k in range(d)]
-        square = sum(a * a for a in z)
-        pull = jnp.where(square > 0, 1 / square if d == 2 else jax.lax.rsqrt(square) ** 3, 0)
-        parts = tuple(a * pull for a in z)
-        sums = jax.lax.reduce(parts, (0.0,) * d, partial(jax.tree.map, jnp.add), (x.ndim - 1,))
-        return jnp.stack(sums, -1) / n
-
-    @partial(jax.jit, static_argnums=1)
-    def blocked(sources, size):
-        targets = sources.T[:ROWS].reshape(-1, size, d)
-        return jax.lax.map(partial(block, sources), targets).reshape(-1, d)
-
-    @partial(jax.jit, static_argnums=1)
-    def tiled(sources, size):
-        """Tiles that fit the cache, whose sums are products with a matrix."""
-        targets = sources.T[:ROWS]
-
-        def add(total, y):
-            square = sum((y[:, k] - targets[:, k, None]) ** 2 for k in range(d))
-            pull = jnp.where(square > 0, 1 / square if d == 2 else jax.lax.rsqrt(square) ** 3, 0)
-            return total + pull @ jnp.c_[y, jnp.ones(size)], None
-
-        total = jax.lax.scan(add, jnp.zeros((ROWS, d + 1)), sources.T.reshape(-1, size, d))[0]
-        return (total[:, :d] - total[:, d:] * targets) / n
-
-    ours = partial(COULOMB.convolve_gradient, mu, mu.points)
-    forms = {
-        "JAX, by rows": partial(blocked, columns, 16),
-        "JAX, by tiles": partial(tiled, columns, 250),
-    }
-    for form in forms.values():
-        assert abs(form() - ours()[:ROWS].numpy()).max() < 1e-6
-    peers = {name: (lambda f=f: f().block_until_ready(), ROWS / n) for name, f in forms.items()}
-    return Race((ours, 1), peers, 50 if d == 2 else 20)
+def own_part(mu):
+    return mu.integrate(lambda x: (x**4 / 4 - x**2 / 2).sum(-1))
 
 
-class Confidence(sf.StationaryKernel):
-    """Hegselmann and Krause's pull towards the opinions within reach."""
-
-    def __init__(self, support):
-        self.support = support
-
-    def profile(self, difference):
-        return (difference.square().sum(-1) - self.support**2).clamp(max=0) / 2
+def coupled(x, y):
+    return own_part(x) + (x.mean() * y.mean()).sum(-1)
 
 
-def neighbours(d, count, in_run, n=30_000, steps=20):
-    """Uniform points, with about `count` within reach of each."""
-    x = np.random.default_rng(0).random((n, d))
-    radius = (count / n / [2, math.pi, 4 * math.pi / 3][d - 1]) ** (1 / d)
-    kernel, mu = Confidence(radius), sf.Measure(x)
-
-    def scipy():
-        tree = KDTree(x, balanced_tree=False, compact_nodes=False)
-        i, j = tree.query_pairs(radius, output_type="ndarray").T.copy()
-        gaps = (column[i] - column[j] for column in x.T.copy())
-        return np.stack([np.bincount(i, gap, n) - np.bincount(j, gap, n) for gap in gaps], 1) / n
-
-    call = partial(kernel.convolve_gradient, mu, mu.points)
-    assert abs(scipy() - call().numpy()).max() < 1e-14
-    model = sf.dynamics.MeanFieldLangevin(sf.functionals.Interaction(kernel), 0.0)
-    run = sf.Experiment(model, mu, dt=0.01, steps=steps).run
-    return Race((run, steps) if in_run else (call, 1), {"SciPy": (scipy, 1)}, 2)
+class Alone(sf.Functional):
+    def value(self, mu):
+        return own_part(mu) + mu.mean().square().sum(-1) / 2
 
 
-def clouds(n, d):
-    rng = np.random.default_rng(0)
-    normal = rng.standard_normal((n, d))
-    return {
-        "normal": sf.Measure(normal),
-        "40% in a core of 0.001": sf.Measure(normal * np.where(rng.random((n, 1)) < 0.4, 1e-3, 1)),
-        "six decades of scales": sf.Measure(normal * 10 ** (-6 * rng.random((n, 1)))),
-        "uniform on a torus": sf.Measure(rng.random((n, d)), space=sf.Torus(1)),
-    }
+def populations():
+    """Two populations against one of their total size."""
+    game = sf.dynamics.Populations({"x": coupled, "y": lambda x, y: coupled(y, x)}, 0.5)
+    single, start = sf.dynamics.MeanFieldLangevin(Alone(), temperature=0.5), sf.laws.Normal()
+    for total in (2000, 20_000, 1_000_000):
+        for share in (0.5, 0.6, 0.9):
+            sizes = {"x": round(share * total), "y": round((1 - share) * total)}
+            options = {"dt": 0.005, "steps": 10**8 // total, "dimension": 2, "seed": 0}
+            two = sf.Experiment(game, {"x": start, "y": start}, particles=sizes, **options)
+            one = sf.Experiment(single, start, particles=total, **options)
+            times = measure(Race((two.run, 1), {"one": (one.run, 1)}), rounds=2)
+            print(f"{sizes}: {times['stochflow'] / times['one']:.2f}× one population", flush=True)
 
 
-def growth():
-    """The error is the largest of 40 points, over the median force or their own if larger."""
-    print("| Cloud | d | N | Time | Error |\n| --- | --- | --- | --- | --- |")
-    for d, n in ((d, n) for d in (2, 3) for n in (10**4, 10**5, 10**6)):
-        for name, mu in clouds(n, d).items():
-            best = math.inf
-            for _ in range(3 if n < 10**6 else 1):
-                began = time.perf_counter()
-                forces = COULOMB.convolve_gradient(mu, mu.points)
-                best = min(best, time.perf_counter() - began)
-            error = ""
-            if n <= (10**4 if mu.space.period else 10**5):
-                pairs = COULOMB.form(mu.space, mu.points).pairs
-                exact = tiled_sum(pairs, True, mu.points[:40], mu.points, mu.weights)
-                scale = torch.maximum(exact.norm(dim=-1), forces.norm(dim=-1).median())
-                error = f"{((forces[:40] - exact).norm(dim=-1) / scale).max():.0e}"
-            print(f"| {name} | {d} | {n:,} | {duration(best)} | {error} |", flush=True)
+def one_gradient():
+    depth = torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
+    well = sf.functionals.Potential(lambda x: (depth * (x**2 - 1) ** 2).sum(-1))
+    model = sf.dynamics.MeanFieldLangevin(well, temperature=0.5)
+    run = sf.Experiment(model, sf.laws.Normal(), particles=10_000, dt=0.001, steps=5000, seed=0)
+    run.replace(steps=3).run(differentiable=True)
+    began = time.perf_counter()
+    run.run(differentiable=True).final.variance().sum().backward()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"gradient {depth.grad:.12f} in {time.perf_counter() - began:.1f} s and {peak:.2f} GB")
 
 
-RACES = {f"Coulomb, N = 10⁵, d = {d}": partial(coulomb, d) for d in (2, 3)} | {
-    f"Support, d = {d}, {count} neighbours, {'a step' if in_run else 'one call'}": partial(
-        neighbours, d, count, in_run
-    )
-    for d, count in ((1, 300), (2, 10), (2, 100), (3, 100))
-    for in_run in (False, True)
-}
+def gradient():
+    """5,000 steps of 10⁴ particles, in a process of their own, whose peak memory counts."""
+    subprocess.check_call([sys.executable, "-m", __spec__.name, "one_gradient"])
+
 
 if __name__ == "__main__":
-    growth() if sys.argv[1:] == ["growth"] else report(RACES)
+    for name in sys.argv[1:] or ["populations", "gradient"]:
+        globals()[name]()

@@ -14,24 +14,25 @@ from stochflow.errors import InputError
 from stochflow.experiment.plots.curves import MAX_ROWS, caption
 from stochflow.experiment.results.contents import Contents
 from stochflow.io.figures import COLORS, Figure, panels
-from stochflow.laws import Law, as_law
+from stochflow.laws import Law, Measure, as_law
 from stochflow.laws.measure import by_weight
 
 _DOTS = 5000
 
 
 def final_clouds(result: Contents, density: Law | None) -> Figure:
-    """One panel for each run, with its first replica and at most two coordinates."""
-    runs = [(point, run) for point, run in result.points() if "final__points" in run.variables]
+    """One panel for each run and population, with its first replica and two coordinates."""
+    runs = [(point | own, run, mu) for point, run in result.points() for own, mu in _finals(run)]
     if not 0 < len(runs) <= 4 * MAX_ROWS:
         raise InputError(
             f"there are {len(runs)} finished runs to draw; pick some with result.sel(...)"
         )
     inner = len(list(result.axes.values())[-1]) if len(result.axes) > 1 else 0
+    inner = len(runs[0][1].provenance.get("populations", ())) or inner
     columns = inner if 1 < inner <= 5 else math.ceil(len(runs) / math.ceil(len(runs) / 3))
     figure, axes = panels(math.ceil(len(runs) / columns), columns)
-    for ax, (point, run) in zip(axes.flat, runs, strict=False):
-        mu = run.final[0] if run.final.batch else run.final
+    for ax, (point, run, final) in zip(axes.flat, runs, strict=False):
+        mu = final[0] if final.batch else final
         x = mu.points.numpy(force=True)
         target = run.variables.get("target__points", ((), x[:0]))[1] if density is None else x[:0]
         limits = _limits(
@@ -59,6 +60,15 @@ def final_clouds(result: Contents, density: Law | None) -> Figure:
         frameon=False,
     )
     return figure
+
+
+def _finals(run: Contents) -> list[tuple[dict[str, str], Measure]]:
+    """The clouds that a run has left, each with what sets it apart."""
+    if not any(name.startswith("final__") for name in run.variables):
+        return []
+    if isinstance(run.final, dict):
+        return [({"population": name}, mu) for name, mu in run.final.items()]
+    return [({}, run.final)]
 
 
 def film(records: xr.DataArray, densities: Sequence[Law] | None) -> FuncAnimation:

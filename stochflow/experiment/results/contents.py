@@ -31,11 +31,12 @@ class Contents:
         variables: Mapping[str, Variable],
         provenance: dict[str, Any],
         *,
-        final: Measure | None = None,
+        final: Measure | dict[str, Measure] | None = None,
         graphs: Mapping[str, Tensor] | None = None,
     ) -> None:
         self.variables, self.provenance = variables, provenance
-        self._final, self._graphs = final, graphs or {}
+        self._final: Any = final
+        self._graphs = graphs or {}
         self.bias_meters: list[Any] = []
         """For each run, what can measure the bias from its steps. Files and workers keep none."""
 
@@ -103,24 +104,43 @@ class Contents:
 
     @property
     def final(self) -> Measure:
-        """The particles at the last step. A sweep's axes lead, if its runs have one shape."""
+        """The particles at the last step. A sweep's axes lead, if its runs have one shape.
+
+        For `Populations` it is a dict, with a measure for each name.
+        """
         if self._final is None:
-            if (
-                "final__points" not in self.variables
-                or np.isnan(self.variables["final__points"][1]).any()
-            ):
-                raise InputError(
-                    "the runs differ in size or have failed; pick one, as in "
-                    "result.sel(name=value).final"
-                )
-            points, weights = (
-                torch.tensor(self.variables[f"final__{part}"][1]) for part in ("points", "weights")
-            )
-            equal = bool((weights == weights[..., :1]).all())
-            self._final = Measure.unchecked(
-                points, weights, _space(self.provenance["space"]), equal
-            )
+            self._final = self._populations() or self._cloud()
         return self._final
+
+    def _cloud(self) -> Measure:
+        points, weights = self._last("points"), self._last("weights")
+        equal = bool((weights == weights[..., :1]).all())
+        return Measure.unchecked(points, weights, _space(self.provenance["space"]), equal)
+
+    def _populations(self) -> dict[str, Measure]:
+        measures = {}
+        for name, space in self._parts[0].provenance.get("populations", {}).items():
+            points = self._last(f"{name}__points")
+            weights = torch.full_like(points[..., 0], 1 / points.shape[-2])
+            measures[name] = Measure.unchecked(points, weights, _space(space), True)
+        return measures
+
+    @property
+    def velocities(self) -> Tensor:
+        """Those of the `final` particles, for a kinetic dynamics."""
+        if "final__velocity__points" not in self.variables:
+            raise InputError("this result has no velocities; a run of Underdamped keeps them")
+        return self._last("velocity__points")
+
+    def _last(self, name: str) -> Tensor:
+        if (key := f"final__{name}") in self._graphs:
+            return self._graphs[key]
+        if key not in self.variables or (self.axes and np.isnan(self.variables[key][1]).any()):
+            raise InputError(
+                "the runs differ in size or have failed; pick one, as in "
+                "result.sel(name=value).final"
+            )
+        return torch.tensor(self.variables[key][1])
 
     def tensor(self, name: str) -> Tensor:
         """A metric's records as a tensor. After `run(differentiable=True)` it has a graph."""

@@ -36,7 +36,8 @@ def write(path: PathLike, result: Part, overwrite: bool) -> None:
     if renamed:
         data = data.rename(renamed)
         header = header | {"names": {stored: name for name, stored in renamed.items()}}
-    version = VERSION if renamed or "packed" in header else 1
+    has_populations = any("populations" in run for run in header.get("runs", [header]))
+    version = VERSION if renamed or "packed" in header or has_populations else 1
     write_dataset(path, data, header, kind=FORMAT, version=version, overwrite=overwrite)
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from stochflow.dynamics import Populations
 from stochflow.errors import InputError
 from stochflow.experiment.results.provenance import describe, versions
 from stochflow.experiment.results.result import Result
@@ -15,7 +16,7 @@ from stochflow.functionals import KSD, MMD, Scaled, Sum
 from stochflow.laws import Atoms, Law, Measure
 from stochflow.laws.adoption import adopt
 from stochflow.laws.measure import by_weight
-from stochflow.metrics import Distance, Metric, Particles, Snapshot
+from stochflow.metrics import Distance, Metric, Of, Particles, Snapshot
 from stochflow.numerics.noise import Noise
 
 if TYPE_CHECKING:
@@ -47,8 +48,8 @@ def assemble(run: "Run", status: str) -> Result:
                 variables[name][0],
                 np.broadcast_to(bias, variables[name][1].shape).copy(),
             )
-    variables["final__points"] = ((*lead, "particle", "coordinate"), mu.points.numpy(force=True))
-    variables["final__weights"] = ((*lead, "particle"), mu.weights.numpy(force=True))
+    populations = last.parts if isinstance(e.dynamics, Populations) else {}
+    variables |= _particles(last, lead, populations)
     for name, value in run.method.integrator.summary(run.setting.dynamics, state).items():
         variables[f"final__{name}"] = (lead, value.numpy(force=True))
     if NORMALISER in biases and NORMALISER in variables:
@@ -69,19 +70,39 @@ def assemble(run: "Run", status: str) -> Result:
         "routes": run.routes(),
         "versions": versions(),
     }
+    if populations:
+        provenance["populations"] = {name: describe(nu.space) for name, nu in populations.items()}
     graphs = {
         n: torch.stack(g[: run.records.count], len(lead))
         for n, g in run.records.graphs.items()
         if g
     }
-    return Result(variables, provenance, final=mu, graphs=graphs)
+    graphs |= {f"final__{name}__points": part.points for name, part in last.parts.items()}
+    return Result(variables, provenance, final=populations or mu, graphs=graphs)
+
+
+def _particles(
+    last: Snapshot, lead: tuple[str, ...], populations: dict[str, Measure]
+) -> dict[str, Variable]:
+    """Each population with axes of its own, or else the one cloud with its named parts."""
+    mu, arrays = last.measure, dict[str, tuple[tuple[str, ...], torch.Tensor]]()
+    for name, part in last.parts.items():
+        prefix = f"axis__final__{name}__" if populations else ""
+        arrays[f"{name}__points"] = (f"{prefix}particle", f"{prefix}coordinate"), part.points
+    if not populations:
+        arrays["points"] = ("particle", "coordinate"), mu.points
+        arrays["weights"] = ("particle",), mu.weights
+    return {
+        f"final__{name}": ((*lead, *axes), values.numpy(force=True))
+        for name, (axes, values) in arrays.items()
+    }
 
 
 def _axes(name: str, metric: Any, shape: tuple[int, ...], dimension: int) -> tuple[str, ...]:
     axes = [f"axis__{name}__{k}" for k in range(len(shape))]
     if shape[-1:] == (dimension,):
         axes[-1] = "coordinate"
-    if isinstance(metric, Particles):
+    if isinstance(metric.metric if isinstance(metric, Of) else metric, Particles):
         axes[0] = f"axis__{name}__particle"
     return tuple(axes)
 

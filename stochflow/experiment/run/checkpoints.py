@@ -173,9 +173,8 @@ class Checkpoint(Terminable):
             state, screen = without_screen(state), run.course.screen
             mu, draws = state.measure, run.chains.draws
             tensors = {"points": mu.points}
-            if not np.array_equal(
-                mu.weights.numpy(force=True), result.variables["final__weights"][1]
-            ):
+            shown = result.variables.get("final__weights", ((), np.empty(0)))[1]
+            if not np.array_equal(mu.weights.numpy(force=True), shown):
                 tensors["weights"] = mu.weights
             if draws:
                 tensors["chains"] = torch.stack(list(draws.values()))

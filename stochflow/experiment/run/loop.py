@@ -22,6 +22,7 @@ from stochflow.experiment.run.course import Course
 from stochflow.experiment.run.draws import draws_of
 from stochflow.experiment.run.meters import Meter
 from stochflow.experiment.run.observers import Observers
+from stochflow.experiment.run.recomputation import economical
 from stochflow.experiment.run.records import Records
 from stochflow.experiment.run.selection.control import WeightedGuard
 from stochflow.experiment.run.setting import Setting
@@ -72,6 +73,8 @@ class Run:
             screened=screened,
         )
         self.stepper, self.position = self.course.stepper, (0, self.course.start)
+        if not self.course.stages:
+            self.stepper.torch_step = economical(self.stepper.torch_step, self.course, cache)
         watching = WeightedGuard if integrator.weighs else Guard
         self.guard = watching(self.course, in_full=method.in_full)
         refreshes = type(integrator).refresh is not Integrator.refresh

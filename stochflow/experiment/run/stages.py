@@ -101,14 +101,13 @@ class StagedStepper(Stepper):
             packing.state([packing.frame.take(k, side, copy=False) for k in places])
             for side in (0, 1)
         ]
-        repeats = [side.extras["repeats"].numpy() for side in sides]
         packing.load(state, tick := 2 * first)
         packing.spoil()
         for step in range(first, last):
             tick = 2 * step + tick % 2
             if not _ran(self, tick, 1):
                 return step, None
-            count = int(repeats[(tick + 1) % 2].max())
+            count = int(sides[(tick + 1) % 2].extras["repeats"].numpy(force=True).max())
             if not (_ran(repeat, tick + 1, count) and _ran(end, tick + 1 + count, 1)):
                 return step, None
             tick += count + 2

@@ -1,6 +1,6 @@
 """Takes a run's steps: by compiled code where that holds, and otherwise by torch."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from stochflow import compiler
@@ -37,6 +37,11 @@ class Stepper:
         self._span = _LONGEST_BLOCK  # shrinks while blocks fail, to find the step that does
         self._description: str | None = None
         self._by_torch = 0
+        self.torch_step: Callable[[State, int], State] = self._plain_step
+
+    def _plain_step(self, state: State, step: int) -> State:
+        self.noise.step = step
+        return self._seeded(step, self._step, state, step, self.noise)
 
     @property
     def route(self) -> str:
@@ -69,8 +74,7 @@ class Stepper:
         """The state at step `last`, given the one at step `first`."""
         while first < last:
             if (reached := self._compiled_block(state, first, last)) is None:
-                self.noise.step = first
-                reached = first + 1, self._seeded(first, self._step, state, first, self.noise)
+                reached = first + 1, self.torch_step(state, first)
                 self._by_torch += 1
             first, state = reached
         return state
