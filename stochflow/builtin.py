@@ -112,7 +112,7 @@ COMPONENTS = {
     ("space", "laws"): [
         ("euclidean", "Euclidean", "All of R^d"),
         ("torus", "Torus", "Periodic coordinates"),
-        ("box", "Box", "Reflecting walls"),
+        ("box", "Box", "Reflecting or absorbing walls"),
         ("sphere", "Sphere", "The unit sphere"),
     ],
     ("stop", "experiment.stopping"): [

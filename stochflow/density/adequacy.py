@@ -108,7 +108,7 @@ def agrees_with_thinner(density: Density, thinner: Density) -> bool:
 
 def _roughness(density: Density) -> float:
     """About (spacing / width)² for a smooth bump."""
-    masses, sums = density.masses, []
+    masses, sums = density.masses / density.survival, []
     for lines in (masses, masses.T)[: masses.ndim]:
         ends = (lines[-1:], lines[:1]) if density.space.period else (lines[:1], lines[-1:])
         padded = np.concatenate([ends[0], lines, ends[1]])
@@ -122,12 +122,13 @@ def _gap(a: Density, b: Density) -> float:
         spread = (2 * a.variance()).sqrt()
         return ((2 * b.variance()).sqrt() / spread - 1).abs().max().item()
     axes = ((moments(a, axis), moments(b, axis)) for axis in range(a.dimension))
-    return max((abs(m - n) + abs(s - t)) / s for (m, s), (n, t) in axes)
+    lost = abs(math.log(a.survival / b.survival)) / max(1, -math.log(a.survival))
+    return max(lost, *((abs(m - n) + abs(s - t)) / s for (m, s), (n, t) in axes))
 
 
 def moments(density: Density, axis: int) -> tuple[float, float]:
     """The mean and the standard deviation of one coordinate."""
-    x, masses = density.grid.centres[axis], density.masses
+    x, masses = density.grid.centres[axis], density.masses / density.survival
     marginal = masses.sum(1 - axis) if masses.ndim > 1 else masses
     offsets = x - (mean := np.einsum("i,i", marginal, x))
     return mean, np.sqrt(np.einsum("i,i,i", marginal, offsets, offsets))

@@ -39,6 +39,10 @@ def stationary(dynamics: Dynamics, grid: Grid, initial: LawLike | None = None) -
     coordinates, it is the law of the positions. A grid that cuts off mass or is too coarse is an
     error.
     """
+    if of_type("dynamics", dynamics, base=Dynamics).space.absorbs:
+        raise InputError(
+            "absorbing walls leave no stationary law; density.evolve gives that of the survivors"
+        )
     if is_plain(dynamics, Underdamped):
         if of_type("grid", grid, base=Grid).dimension == 2 and fits_a_line(dynamics, grid):
             return _in_phase_space(KineticScheme(dynamics, grid), initial)

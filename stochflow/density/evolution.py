@@ -110,7 +110,7 @@ def _march(
 
     If it is `watched`, mass must not reach an open end of the grid on the way.
     """
-    t, densities, steady = 0.0, [], not any(scheme.dependence)
+    t, densities, steady, survival = 0.0, [], not any(scheme.dependence), 1.0
     early = scheme.rates(t, masses)
     if early.generator.fastest * times[-1] > _MAX_JUMPS:
         raise InputError(
@@ -118,7 +118,8 @@ def _march(
         )
     longest = times[-1] / (_LOOKS if scheme.dependence.time else 1)
     step = longest if steady or scheme.dependence.time else longest * _FIRST_STEP
-    if steady and watched and not stays_inside(scheme, early.gibbs, masses):
+    gibbs = None if scheme.space.absorbs else early.gibbs
+    if steady and watched and not stays_inside(scheme, gibbs, masses):
         step = longest / max(longest * early.generator.fastest / 16, 1)  # and then doubles
     mu = scheme.measure(masses)
     is_timed = scheme.dependence.time and times[-1] > 0
@@ -140,9 +141,11 @@ def _march(
                 if excess > 1 and span > 1e-12 * end:
                     continue
                 method.accept(masses := fine, end)
+            if scheme.space.absorbs:  # the steps go on with the law of the survivors
+                masses, survival = masses / masses.sum(), survival * masses.sum()
             t = end
             if watched:
                 require_wide(scheme, masses, f" at t = {t:g}")
         cells = without_ripples(scheme.grid, masses, is_strict=watched)
-        densities.append(Density(scheme.grid, cells, scheme.space, until))
+        densities.append(Density(scheme.grid, cells * survival, scheme.space, until))
     return densities

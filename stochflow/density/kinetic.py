@@ -22,6 +22,8 @@ from stochflow.laws.spaces import PhaseSpace
 def scheme_for(dynamics: Dynamics, grid: Grid) -> Scheme:
     """The dynamics on the grid. For `Underdamped`, its axes are the position and the velocity."""
     if is_plain(dynamics, Underdamped) and getattr(grid, "dimension", 0) == 2:
+        if dynamics.space.absorbs:
+            raise InputError("a grid in phase space cannot have absorbing walls; run particles")
         return KineticScheme(dynamics, grid)
     return Scheme(dynamics, grid)
 

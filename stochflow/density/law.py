@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 
 @attrs.frozen(eq=False, repr=False)
 class Density(Law):
-    """`masses` has the shape of the grid and sums to one. `time` is `None` for a stationary law."""
+    """`masses` has the shape of the grid. `time` is `None` for a stationary law.
+
+    The masses sum to one, less what absorbing walls have taken. As a law, it is the survivors'.
+    """
 
     grid: Grid
     masses: np.ndarray
@@ -42,10 +45,15 @@ class Density(Law):
         """The density in each cell."""
         return self.masses / self.grid.spacing.prod()
 
+    @property
+    def survival(self) -> float:
+        """The mass that no absorbing wall has taken."""
+        return self.masses.sum().item() if self.space.absorbs else 1.0
+
     @functools.cached_property
     def measure(self) -> Measure:
         """The cells, as weighted points."""
-        return self.grid.measure(self.masses, self.space)
+        return self.grid.measure(self.masses / self.survival, self.space)
 
     def mean(self) -> Tensor:
         """As `Measure.mean`."""
@@ -63,7 +71,8 @@ class Density(Law):
         if isinstance(space, PhaseSpace):
             space = Euclidean() if axis else space.positions
         elif isinstance(space, Box):
-            space = Box(*(wall[axis].item() for wall in space.walls(self.grid.points)))
+            low, high = (wall[axis].item() for wall in space.walls(self.grid.points))
+            space = Box(low, high, space.absorbs)
         masses = self.masses.sum(1 - axis) if self.dimension > 1 else self.masses
         return Density(self.grid.axis(axis), masses, space, self.time)
 
@@ -73,7 +82,9 @@ class Density(Law):
         In phase space it counts the kinetic energy too.
         """
         model, mu, kinetic = overdamped(dynamics, "the free energy"), self.measure, 0.0
-        excess = torch.xlogy(mu.weights, torch.from_numpy(self.values.ravel())).sum()
+        excess = torch.xlogy(
+            mu.weights, torch.from_numpy(self.values.ravel() / self.survival)
+        ).sum()
         if isinstance(self.space, PhaseSpace):
             mu, kinetic = self.marginal(0).measure, mu.integrate(mu.points[:, 1] ** 2).item() / 2
         if (prior := model.prior_for(mu)) is not None:
@@ -82,7 +93,9 @@ class Density(Law):
         return (model.functional.value(mu) + entropic).item() + kinetic
 
     def draw(self, noise: Noise, n: int, stream: str = "sample") -> Tensor:
-        centres = Atoms(self.grid.measure(self.masses, Euclidean())).draw(noise, n, stream)
+        centres = Atoms(self.grid.measure(self.masses / self.survival, Euclidean())).draw(
+            noise, n, stream
+        )
         offsets = noise.uniform(f"{stream} within", (n, self.dimension)) - 0.5
         return self.space.confine(centres + offsets * tensor(self.grid.spacing, centres))
 
@@ -109,7 +122,7 @@ class Density(Law):
         ) / self.grid.spacing
         inside = ((position >= 0) & (position <= np.array(self.grid.cells) + 1e-6)).all(-1)
         index = position.clip(0, np.array(self.grid.cells) - 1).astype(int)
-        logs = np.log(self.values[tuple(np.moveaxis(index, -1, 0))].clip(1e-300))
+        logs = np.log((self.values[tuple(np.moveaxis(index, -1, 0))] / self.survival).clip(1e-300))
         return tensor(np.where(inside, logs, -math.inf), x)
 
     def plot(self) -> "Figure":

@@ -13,6 +13,7 @@ from stochflow.jit import reduction, serial
 from stochflow.numerics.compiled import Loop, share
 
 _KRYLOV_STEPS, _TILE = 40, 1024
+_LEAST_LEFT = 1e-3  # of the mass, after one exponential, whose errors are absolute
 _FLOOR = 1e-200  # added to masses, so that none is subnormal
 
 # exp(tA) = f(2B − I) for B = (I − tA / 24)⁻¹, where f(cos θ) = exp(−24 tan²(θ/2)) is smooth.
@@ -51,6 +52,23 @@ def propagate(generator: Generator, masses: np.ndarray, time: float) -> np.ndarr
     if _normalise(later):
         return later
     return propagate(generator, propagate(generator, masses, time / 2), time / 2)
+
+
+def sub_markov(generator: Generator, masses: np.ndarray, time: float) -> np.ndarray:
+    """`propagate` for a generator that loses mass. What is left keeps its relative accuracy."""
+    diagonals, offsets, rate = generator
+    total, later, jumps = masses.sum(), np.zeros(len(masses)), rate * time
+    if not (jumps > 0 and total > _FLOOR):
+        return masses
+    if jumps > 1e5:
+        later = rational(generator, masses / total, time, conserves=False)
+    else:
+        _chebyshev(
+            diagonals.size, diagonals, offsets, 2 / rate, masses / total, _bessel(jumps), later
+        )
+    if later.sum() > _LEAST_LEFT:
+        return later.clip(0) * total
+    return sub_markov(generator, sub_markov(generator, masses, time / 2), time / 2)
 
 
 @reduction
@@ -189,7 +207,9 @@ def _resolvent_series(
     total[0] = math.nan
 
 
-def rational(generator: Any, masses: np.ndarray, time: float) -> np.ndarray:
+def rational(
+    generator: Any, masses: np.ndarray, time: float, *, conserves: bool = True
+) -> np.ndarray:
     """Shift-and-invert Arnoldi (van den Eshof and Hochbruck, 2006), or NaN if it stalls."""
     shift = time / 10
     system = (sparse.eye_array(len(masses)) - shift * generator.matrix()).tocsc()
@@ -200,7 +220,7 @@ def rational(generator: Any, masses: np.ndarray, time: float) -> np.ndarray:
             exponent = (np.eye(len(matrix)) - np.linalg.inv(matrix)) * (time / shift)
             later = np.linalg.norm(masses) * linalg.expm(exponent)[:, 0] @ basis
             settled = rest < 1e-13 or abs(later - previous).sum() < tolerance
-        if settled and abs(later.sum() - 1) < 100 * tolerance:
+        if settled and (abs(later.sum() - 1) < 100 * tolerance or not conserves):
             return later
         previous = later
     return masses * math.nan

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from stochflow.density.absorbing import Leaking
 from stochflow.density.coefficients import WORTH_COMPILING, compiled_potential
 from stochflow.density.dependence import Dependence, dependence
 from stochflow.density.grid import Grid
@@ -104,6 +105,15 @@ class Scheme:
     @torch.no_grad()
     def rates(self, t: float, masses: np.ndarray) -> Rates:
         """The jumps at time t, when the law has these masses."""
+        if not self.space.absorbs:
+            return self._rates(t, masses)
+        if type(rates := self._rates(t, masses / masses.sum())) is not Rates:
+            raise InputError("absorbing walls need noise in every coordinate of a grid")
+        return Leaking(
+            rates, [(axis, side) for axis, side in np.argwhere(self.room() <= 0).tolist()]
+        )
+
+    def _rates(self, t: float, masses: np.ndarray) -> Rates:
         grid, mu = self.grid, self.measure(masses)
         spread = self._diffusivity(t, mu)
         potential = self._potential(t, mu) if spread.size == 1 and self._gradient_flow else None

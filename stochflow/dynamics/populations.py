@@ -133,7 +133,9 @@ class Populations(Dynamics):
             n: of_type("space", s, base=Space) for n, s in by_name("space", space, names).items()
         }
         arguments = {name: _arguments(name, energy, names) for name, energy in energies.items()}
-        joint = _joint(spaces, dict.fromkeys(names, 1)) if len(set(spaces.values())) > 1 else None
+        widths = {
+            n: max(map(len, (s.low, s.high))) if type(s) is Box else 1 for n, s in spaces.items()
+        }
         self.__attrs_init__(
             energies,
             drifts,
@@ -141,7 +143,7 @@ class Populations(Dynamics):
             diffusions,
             spaces,
             None,
-            joint or spaces[names[0]],
+            _joint(spaces, widths),
             arguments,
         )
 
@@ -277,9 +279,9 @@ def _joint(spaces: dict[str, Space], dimensions: dict[str, int]) -> Space:
     first, *others = spaces.values()
     if type(first) in (Euclidean, Torus) and all(space == first for space in others):
         return first
-    if not all(type(space) in (Euclidean, Box) for space in spaces.values()):
+    if not all(type(space) in (Euclidean, Box) and not space.absorbs for space in spaces.values()):
         raise InputError(
-            f"populations must share a Torus, or each have a Box or none; got {spaces}"
+            f"populations must share a Torus, or each have a reflecting Box or none; got {spaces}"
         )
     boxes = [
         space if isinstance(space, Box) else Box(-math.inf, math.inf) for space in spaces.values()

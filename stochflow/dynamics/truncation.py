@@ -14,7 +14,7 @@ from torch import Tensor
 from stochflow.dynamics.base import Dynamics
 from stochflow.dynamics.calculus import few_particles, heat, scattered
 from stochflow.dynamics.weighted import Weighted
-from stochflow.laws import Box, Measure
+from stochflow.laws import Box, Euclidean, Measure, Space
 from stochflow.numerics.inputs import Number
 from stochflow.numerics.noise import Noise
 
@@ -24,7 +24,7 @@ class Truncated(Dynamics):
     """A dynamics in a box, whose hidden state is kept only by the `mirrors` among its walls."""
 
     dynamics: Dynamics
-    mirrors: Box
+    mirrors: Space
 
     def __attrs_post_init__(self) -> None:
         own = self.dynamics
@@ -53,7 +53,14 @@ class Truncated(Dynamics):
 
     def minibatch(self, noise: Noise) -> Dynamics:
         batch = self.dynamics.minibatch(noise)
-        return self if batch is self.dynamics else Truncated(batch, self.mirrors)
+        return self if batch is self.dynamics else type(self)(batch, self.mirrors)
+
+
+class Unbounded(Truncated):
+    """A dynamics between absorbing walls. Within a step, a particle may pass them freely."""
+
+    def drift(self, t: float, mu: Measure) -> Tensor:
+        return self.dynamics.drift(t, self.observe(mu))
 
 
 @torch.no_grad()
@@ -62,6 +69,8 @@ def truncated(dynamics: Dynamics, mu: Measure) -> Dynamics:
     if isinstance(dynamics, Weighted):
         return dynamics.with_motion(truncated(dynamics.motion, mu))
     box = mu.space
+    if box.absorbs:
+        return Unbounded(dynamics, Euclidean())
     if type(box) is not Box or type(dynamics).observe is not Dynamics.observe:
         return dynamics
     near = scattered(few_particles(dynamics, mu, 64))
@@ -81,4 +90,4 @@ def truncated(dynamics: Dynamics, mu: Measure) -> Dynamics:
                 sigma = dynamics.diffusion(0.0, near.with_points(on_wall))
                 if heat(dynamics, sigma, on_wall)[..., k].max() < 1e-6 * inside[:, k].mean():
                     mirrors[side][k] = beyond
-    return dynamics if mirrors == walls else Truncated(dynamics, Box(*mirrors))
+    return dynamics if mirrors == walls else Truncated(dynamics, Box(mirrors[0], mirrors[1]))

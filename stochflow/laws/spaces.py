@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.errors import InputError
+from stochflow.errors import InputError, unknown
 from stochflow.numerics.inputs import constant
 from stochflow.numerics.labelled import require_same_order
 from stochflow.numerics.noise import Noise
@@ -23,6 +23,8 @@ class Space(ABC):
 
     period: float | None = None
     """The period of every coordinate, if they wrap around."""
+    absorbs: bool = False
+    """Whether it is a `Box` at whose walls particles stop."""
 
     @abstractmethod
     def confine(self, x: Tensor) -> Tensor:
@@ -116,12 +118,23 @@ def _walls(name: str, value: Any) -> tuple[float, ...]:
         ) from error
 
 
-@attrs.frozen
+def _absorbs(walls: str | bool) -> bool:
+    kinds = {"reflecting": False, "absorbing": True}
+    if not isinstance(walls, bool) and str(walls).lower() not in kinds:
+        raise unknown("kind of walls", walls, kinds)
+    return kinds.get(str(walls).lower(), walls is True)
+
+
+@attrs.frozen(repr=False)
 class Box(Space):
-    """low ≤ x ≤ high with reflecting walls. Each is a number or a list, and may be infinite."""
+    """low ≤ x ≤ high. Each is a number or a list, and may be infinite.
+
+    The `walls` are "reflecting", or "absorbing": then particles stop there, and count no more.
+    """
 
     low: Any = checked(_walls, -math.inf)
     high: Any = checked(_walls, math.inf)
+    absorbs: bool = attrs.field(default=False, converter=_absorbs, alias="walls")
 
     def __attrs_pre_init__(self, *parameters: Any, **named: Any) -> None:
         require_same_order(type(self).__name__, *parameters, *named.values())
@@ -152,11 +165,15 @@ class Box(Space):
         return x.clamp(low, high), below ^ above
 
     def confine(self, x: Tensor) -> Tensor:
-        return self.reflect(x)[0]
+        return x.clamp(*self.walls(x)) if self.absorbs else self.reflect(x)[0]
 
     def contains(self, x: Tensor) -> Tensor:
         low, high = self.walls(x)
         return ((low <= x) & (x <= high)).all(-1)
+
+    def __repr__(self) -> str:
+        walls = ", walls='absorbing'" * self.absorbs
+        return f"{type(self).__name__}(low={self.low}, high={self.high}{walls})"
 
 
 @attrs.frozen
@@ -166,7 +183,7 @@ class PhaseSpace(Space):
     positions: Space
 
     def confine(self, x: Tensor) -> Tensor:
-        if type(self.positions).confine is Euclidean.confine:
+        if type(self.positions).confine is Euclidean.confine or self.positions.absorbs:
             return x
         position, velocity = x.chunk(2, -1)
         if isinstance(self.positions, Box):

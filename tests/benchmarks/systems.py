@@ -1,6 +1,6 @@
-"""What populations and a gradient through a run cost.
+"""What populations, exits and a gradient through a run cost.
 
-python -m tests.benchmarks.systems [populations] [gradient]
+python -m tests.benchmarks.systems [populations] [exits] [gradient]
 """
 
 import resource
@@ -41,6 +41,14 @@ def populations():
             print(f"{sizes}: {times['stochflow'] / times['one']:.2f}× one population", flush=True)
 
 
+def exits():
+    """The mean time that Brownian motion takes to leave (−1, 1), which is 1."""
+    model = sf.dynamics.SDE(0.0, 1.0, space=sf.Box(-1, 1, walls="absorbing"))
+    run = sf.Experiment(model, 0.0, particles=10**6, dt=0.01, steps=1400, seed=0)
+    began, times = time.perf_counter(), run.run().exit_times.values
+    print(f"{times.mean():.4f} ± {times.std() / 1000:.4f} in {time.perf_counter() - began:.1f} s")
+
+
 def one_gradient():
     depth = torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
     well = sf.functionals.Potential(lambda x: (depth * (x**2 - 1) ** 2).sum(-1))
@@ -59,5 +67,5 @@ def gradient():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["populations", "gradient"]:
+    for name in sys.argv[1:] or ["populations", "exits", "gradient"]:
         globals()[name]()

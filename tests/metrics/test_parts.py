@@ -18,6 +18,13 @@ def test_velocities_reach_metrics_results_and_files(tmp_path):
     close(result["flux"][-1].values, (result.final.points * result.velocities).mean(0))
 
 
+def test_a_metric_with_an_algorithm_of_its_own_sees_the_velocities_at_every_record():
+    metrics = {"w": sf.metrics.Of("velocity", sf.metrics.Wasserstein(sf.laws.Normal()))}
+    run = experiment(sf.dynamics.Underdamped(sf.functionals.Quadratic(4), 1.0, 1.0), steps=150)
+    result = run.replace(metrics=metrics, particles=50).run()
+    close(result["w"][-1].values, sf.distances.wasserstein(result.velocities, sf.laws.Normal()))
+
+
 def test_an_overdamped_run_has_no_velocities():
     with pytest.raises(sf.InputError, match="no velocities"):
         experiment(metrics={"v": lambda s: s.velocities}).run()

@@ -24,15 +24,13 @@ def final_clouds(result: Contents, density: Law | None) -> Figure:
     """One panel for each run and population, with its first replica and two coordinates."""
     runs = [(point | own, run, mu) for point, run in result.points() for own, mu in _finals(run)]
     if not 0 < len(runs) <= 4 * MAX_ROWS:
-        raise InputError(
-            f"there are {len(runs)} finished runs to draw; pick some with result.sel(...)"
-        )
+        raise InputError(f"there are {len(runs)} clouds to draw; pick some with result.sel(...)")
     inner = len(list(result.axes.values())[-1]) if len(result.axes) > 1 else 0
     inner = len(runs[0][1].provenance.get("populations", ())) or inner
     columns = inner if 1 < inner <= 5 else math.ceil(len(runs) / math.ceil(len(runs) / 3))
     figure, axes = panels(math.ceil(len(runs) / columns), columns)
     for ax, (point, run, final) in zip(axes.flat, runs, strict=False):
-        mu = final[0] if final.batch else final
+        mu = final[int(final.weights[:, 0].isnan().int().argmin())] if final.batch else final
         x = mu.points.numpy(force=True)
         target = run.variables.get("target__points", ((), x[:0]))[1] if density is None else x[:0]
         limits = _limits(
@@ -68,7 +66,7 @@ def _finals(run: Contents) -> list[tuple[dict[str, str], Measure]]:
         return []
     if isinstance(run.final, dict):
         return [({"population": name}, mu) for name, mu in run.final.items()]
-    return [({}, run.final)]
+    return [] if run.final.weights.isnan().all() else [({}, run.final)]
 
 
 def film(records: xr.DataArray, densities: Sequence[Law] | None) -> FuncAnimation:

@@ -48,10 +48,13 @@ class Contents:
         return xr.Dataset(dict(self.variables))
 
     def __getitem__(self, name: str) -> "xr.DataArray":
-        import xarray as xr
-
         if name not in self:
             raise UnknownMetric(str(unknown("metric", name, self)))
+        return self._labelled(name)
+
+    def _labelled(self, name: str) -> "xr.DataArray":
+        import xarray as xr
+
         axes, values = self.variables[name]
         coordinates = {axis: self.variables[axis] for axis in axes if axis in self.variables}
         return xr.DataArray(values, coordinates, axes, name)
@@ -132,10 +135,17 @@ class Contents:
             raise InputError("this result has no velocities; a run of Underdamped keeps them")
         return self._last("velocity__points")
 
+    @property
+    def exit_times(self) -> "xr.DataArray":
+        """When each particle reached an absorbing wall. Those still inside have `inf`."""
+        if "final__exit_times" not in self.variables:
+            raise InputError('no particle could leave; use sf.Box(low, high, walls="absorbing")')
+        return self._labelled("final__exit_times").rename("exit_times")
+
     def _last(self, name: str) -> Tensor:
         if (key := f"final__{name}") in self._graphs:
             return self._graphs[key]
-        if key not in self.variables or (self.axes and np.isnan(self.variables[key][1]).any()):
+        if key not in self.variables or (self.axes and _is_padded(key, self.variables)):
             raise InputError(
                 "the runs differ in size or have failed; pick one, as in "
                 "result.sel(name=value).final"
@@ -186,12 +196,17 @@ class Contents:
         return type(self), (self.variables, self.provenance)
 
 
+def _is_padded(key: str, variables: Mapping[str, Variable]) -> bool:
+    """Weights are also NaN where no particle has survived."""
+    return key != "final__weights" and bool(np.isnan(variables[key][1]).any())
+
+
 def _space(described: dict[str, Any] | None) -> Space:
     match described:
         case {"type": "Torus", "period": period}:
             return Torus(period)
-        case {"type": "Box", "low": low, "high": high}:
-            return Box(low, high)
+        case {"type": "Box", "low": low, "high": high, **rest}:
+            return Box(low, high, rest.get("absorbs", False))
         case {"type": "Sphere"}:
             return Sphere()
         case None:

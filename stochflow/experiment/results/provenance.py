@@ -69,6 +69,7 @@ def first_difference(a: Any, b: Any, path: str = "") -> str | None:
     """Where two descriptions disagree, in words. What a function is called does not count."""
     if isinstance(a, dict) and isinstance(b, dict):
         keys = [key for key in a | b if not (key == "called" and a.get("type") == "function")]
+        keys = [key for key in keys if key in a or b[key] is not False]  # a later option, unused
         found = (
             first_difference(a.get(key), b.get(key), f"{path}.{key}".lstrip(".")) for key in keys
         )

@@ -10,6 +10,7 @@ from stochflow.errors import InputError
 from stochflow.experiment.results.provenance import describe, versions
 from stochflow.experiment.results.result import Result
 from stochflow.experiment.results.stacking import Variable
+from stochflow.experiment.run.absorption import EXITS, is_extinct
 from stochflow.experiment.run.accuracy.comparison import interpolated
 from stochflow.experiment.run.selection.control import NORMALISER
 from stochflow.functionals import KSD, MMD, Scaled, Sum
@@ -29,6 +30,9 @@ def assemble(run: "Run", status: str) -> Result:
     """The records so far, and the particles at the last finite step."""
     e, (step, state) = run.experiment, run.position
     last = run.snapshot(step, state)
+    if (extinct := is_extinct(last)) is not None:
+        weights = last.measure.weights.masked_fill(extinct[..., None], torch.nan)
+        last.measure = Measure.unchecked(last.measure.points, weights, last.measure.space)
     mu, records = last.measure, run.records.so_far()
     biases = run.method.biases or getattr(run.guard, "biases", {})
     lead = ("replica",) * len(mu.batch)
@@ -56,7 +60,7 @@ def assemble(run: "Run", status: str) -> Result:
         variables[f"{NORMALISER}_step_error"] = (lead, np.full(mu.batch, biases[NORMALISER][-1][1]))
     if run.draws:
         variables |= run.draws.variables(step)
-    if status in ("finished", "stopped by rule"):
+    if status in ("finished", "stopped by rule") and (extinct is None or not extinct.any()):
         with torch.no_grad():
             variables |= run.setting.seeded("references")(0, _references, run, last)
     provenance = {
@@ -92,6 +96,8 @@ def _particles(
     if not populations:
         arrays["points"] = ("particle", "coordinate"), mu.points
         arrays["weights"] = ("particle",), mu.weights
+    if EXITS in last.extras:
+        arrays[EXITS] = ("particle",), last.extras[EXITS]
     return {
         f"final__{name}": ((*lead, *axes), values.numpy(force=True))
         for name, (axes, values) in arrays.items()

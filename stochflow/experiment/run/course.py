@@ -4,13 +4,14 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
+from stochflow.experiment.run.absorption import Absorption
 from stochflow.experiment.run.accuracy.screen import SCREEN_EXTRAS, Screen, without_screen
 from stochflow.experiment.run.setting import Setting
 from stochflow.experiment.run.stages import StagedStepper
 from stochflow.experiment.run.stepping import Stepper
 from stochflow.experiment.run.timetable import Timetable
 from stochflow.integrators import Integrator, Staged, State
-from stochflow.laws import Measure
+from stochflow.laws import Box, Measure
 from stochflow.numerics.noise import Noise
 
 
@@ -34,6 +35,12 @@ class Course:
         )
         self.noise.dt = timetable.width(0)
         self.start = setting.seeded("start")(0, integrator.start, self.dynamics, mu, self.noise)
+        box, self.absorption = setting.experiment.dynamics.space, None
+        if box.absorbs:
+            self.absorption = Absorption(
+                self.dynamics, cast(Box, box), setting.experiment.dimension
+            )
+            self.start = self.absorption.armed(self.start)
         self.screen = Screen(self.dynamics, integrator, timetable) if screened else None
         if self.screen:
             self.start = self.screen.armed(self.start)
@@ -59,7 +66,12 @@ class Course:
     def _step(self, state: State, step: Any, noise: Noise) -> State:
         t, noise.dt = self.timetable.time(step), self.timetable.width(step)
         seen = self.dynamics.minibatch(noise) if self.integrator.minibatches else self.dynamics
-        after = self.integrator.step(seen, without_screen(state), t, noise.dt, noise)
+
+        def free(state: State) -> State:
+            return self.integrator.step(seen, state, t, noise.dt, noise)
+
+        own = without_screen(state)
+        after = self.absorption.step(free, own, t, noise) if self.absorption else free(own)
         return self.screen.following(state, after, t, noise) if self.screen else after
 
     def states(self, steps: Iterable[int]) -> Iterator[State]:

@@ -114,7 +114,7 @@ class Run:
     def snapshot(self, step: int, state: State) -> Snapshot:
         """What metrics see of a state. They share one measure, and so its sorts."""
         if self._seen[0] is not state:
-            self._seen = state, self.setting.dynamics.observe(state.measure)
+            self._seen = state, self.setting.visible(state)
         return self.setting.snapshot(state, self.timetable.time(step), self._seen[1])
 
     def finish(self, progress: bool | None, store: "Checkpoint | None") -> Result:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from stochflow import compiler
 from stochflow.errors import InputError
+from stochflow.experiment.run.absorption import is_extinct
 from stochflow.experiment.run.stepping import Stepper
 from stochflow.experiment.run.variants import MISMATCH, Variants
 from stochflow.integrators import State
@@ -36,7 +37,10 @@ def evaluate(name: str, metric: MetricLike, snapshot: Snapshot) -> Tensor:
             f"the replicas, got {value.dtype} of shape {list(value.shape)}; reduce over the last "
             "axes only"
         )
-    return value
+    if (extinct := is_extinct(snapshot)) is None:
+        return value
+    value = value if value.is_floating_point() else value.double()
+    return value.masked_fill(extinct.view(*batch, *[1] * (value.ndim - len(batch))), torch.nan)
 
 
 class Meter:

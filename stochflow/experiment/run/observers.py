@@ -10,7 +10,7 @@ from stochflow.compiler import Program
 from stochflow.experiment.run.meters import Meter, evaluate
 from stochflow.integrators import State
 from stochflow.laws import Measure
-from stochflow.metrics import Metric, Snapshot
+from stochflow.metrics import Metric, Of, Snapshot
 from stochflow.metrics.base import MetricLike
 
 _FEWEST_RECORDS = 100  # to repay the compilation of one more observer
@@ -37,7 +37,7 @@ class Observers:
             for name, meter in meters.items()
             if repays and mu.equal_weights and mu.points.is_cpu
             if meter.is_ours and not meter.variants.programs
-            if isinstance(meter.metric, Metric)
+            if isinstance(meter.metric, Metric) and not isinstance(meter.metric, Of)
         }
         self.compiled = [meter for name, meter in meters.items() if name not in self._later]
         self._names = [meter.name for meter in self.compiled]

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from stochflow.errors import InputError
+from stochflow.experiment.run.absorption import EXITS
 from stochflow.experiment.run.meters import Meter
 from stochflow.integrators import State
 from stochflow.metrics.base import MetricLike
@@ -78,8 +79,8 @@ class Records:
 
     def add(self, step: int, time: float, state: State) -> None:
         """Record every metric, or none if one of them fails."""
-        for name, meter in self.meters.items():
-            value = meter.read(state, step) if step else self.first[name]
+        for name in self.meters:
+            value = self._read(name, state, step) if step else self.first[name]
             if value.shape != self.first[name].shape:
                 raise InputError(
                     f"the metric {name!r} changed shape from {list(self.first[name].shape)} to "
@@ -90,6 +91,14 @@ class Records:
                 self.graphs[name].append(value)
         self.steps[self.count], self.times[self.count] = step, time
         self.count += 1
+
+    def _read(self, name: str, state: State, step: int) -> Tensor:
+        try:
+            return self.meters[name].read(state, step)
+        except InputError:
+            if EXITS not in state.extras or state.extras[EXITS].isinf().all():
+                raise
+            return torch.full_like(self.first[name], torch.nan)  # it needs more survivors
 
     def extend(
         self,

@@ -13,6 +13,7 @@ from stochflow.dynamics.calculus import few_particles
 from stochflow.dynamics.truncation import truncated
 from stochflow.errors import InputError
 from stochflow.experiment.run import preflight
+from stochflow.experiment.run.absorption import EXITS, require_absorbable, survivors
 from stochflow.experiment.run.accuracy.screen import without_screen
 from stochflow.experiment.run.placement import Placement
 from stochflow.integrators import State
@@ -53,14 +54,15 @@ class Setting:
         needed = preflight.WORKING_COPIES * math.prod(shape) * e.dtype.itemsize
         require_memory("this run", needed, "use fewer particles or replicas, or float32", e.device)
 
-        # Points are drawn in float64, which the device of a float32 run may not have.
-        home = e.device if e.dtype == torch.float64 else "cpu"
+        home = "cpu" if e.device.type == "mps" else e.device  # points are drawn in float64
         like = torch.empty((), dtype=torch.float64, device=home).expand(shape)
         mu = self.seeded("initial")(0, self._drawn, self.noise(like))
         mu = self.seeded("lift")(0, e.dynamics.lift, mu, self.noise(mu.points))
         probe = self.seeded("preflight")
         soon = e.until / 64 if e.until else e.time(int(e.steps > 1))  # type: ignore[operator]
         probe(0, preflight.check_dynamics, e.dynamics, mu, soon)
+        if e.dynamics.space.absorbs:
+            probe(0, require_absorbable, e.dynamics, e.integrator, mu)
         self.width = probe(0, e.dynamics.brownian_motions, 0.0, mu)
         self.dynamics = probe(0, truncated, e.dynamics, mu)
         space = mu.space if self.dynamics is e.dynamics else self.dynamics.space
@@ -106,10 +108,18 @@ class Setting:
             return "differentiable=True"
         return compiler.obstacle_on(e.device)
 
+    def visible(self, state: State) -> Measure:
+        """The particles that metrics see."""
+        return self.dynamics.observe(self._counted(state))
+
+    def _counted(self, state: State) -> Measure:
+        exits = state.extras.get(EXITS)
+        return state.measure if exits is None else survivors(state.measure, exits)
+
     def snapshot(self, state: State, t: float, seen: Measure | None = None) -> Snapshot:
         """What metrics see of a state, of whose particles they may have `seen` the visible part."""
-        e, mu = self.experiment, seen or self.dynamics.observe(state.measure)
-        whole = state.measure if state.measure.dimension > mu.dimension else None
+        e, mu = self.experiment, seen or self.visible(state)
+        whole = self._counted(state) if state.measure.dimension > mu.dimension else None
         return Snapshot(mu, t, e.dynamics, without_screen(state).extras, e.initial, whole)
 
     def _drawn(self, noise: Noise) -> Measure:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from stochflow.errors import InputError
+from stochflow.experiment.run.absorption import stopped
 from stochflow.laws import Measure
 from stochflow.metrics import Metric, Snapshot
 from stochflow.metrics.base import MetricLike
@@ -73,7 +74,7 @@ class Comparison:
     def add(self, coarse: Snapshot, fine: Snapshot, *, is_late: bool, in_full: bool = True) -> None:
         """One record. Metrics that are no averages cost more, and are read only `in_full`."""
         clouds, self._eps = (
-            (coarse.measure, fine.measure),
+            (stopped(coarse), stopped(fine)),
             torch.finfo(fine.measure.points.dtype).eps,
         )
         weights = np.stack([_flat(mu.weights, mu) * mu.size for mu in clouds])

@@ -79,7 +79,7 @@ class Guard:
             found = breaks(course.dynamics, course.setting.start, t, by_torch=False)
         has_pulse = (np.diff(found) < 3 * course.timetable.width(0)).any()
         self.summary = "screened, with no sign of a gross error"
-        if loudness >= 1 or has_pulse:
+        if loudness >= 1 or has_pulse or course.absorption:  # the screen does not see exits
             shadow = Shadow(course, step, found)
             if fault := shadow.fault(loudness):
                 raise RunError(self._too_large(fault))

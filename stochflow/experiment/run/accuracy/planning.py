@@ -143,6 +143,8 @@ def _proven_bias(comparison: Comparison) -> float:
 def _controlled(setting: Setting, halving: Halving) -> dict[str, MetricLike]:
     """The metrics that a pilot may read: they have no effects, and give a few numbers."""
     first = setting.snapshot(halving.fine.start, 0.0)
+    if halving.fine.absorption:  # a pilot may have too few survivors
+        return {}
 
     def suits(name: str, metric: MetricLike) -> bool:
         numbers = memo.on_sample(metric, lambda: evaluate(name, metric, first).numel())

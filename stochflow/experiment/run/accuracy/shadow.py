@@ -180,7 +180,9 @@ class Shadow:
 
     def _lost_mass(self, comparison: Comparison, late: list[list[np.ndarray]]) -> str | None:
         coarse, fine = np.swapaxes(late, 0, 1)
-        if (lost := lost_mass(coarse, fine, comparison.spreads(lone=1.0).max(0))) is None:
+        if (
+            lost := lost_mass(coarse, fine, comparison.spreads(lone=1.0).max(0)[: fine.shape[-1]])
+        ) is None:
             return None
         k, amounts = lost
         coordinate = k % self.setting.experiment.dimension
@@ -195,11 +197,11 @@ class Shadow:
         when = f"at t = {times[row]:.4g}" if row < len(times) else "in the second half of the run"
         size = abs(bias[row, kind, k])
         amount = f"{size:.0%} of" if size < 3 else f"{size:.3g} times"
-        coordinate = k % self.setting.experiment.dimension
-        return (
-            f"{when} the {('mean', 'variance')[kind]} of coordinate {coordinate} is off by "
-            f"{amount} its spread"
+        d = self.setting.experiment.dimension
+        what = (
+            "the time spent inside" if self.course.absorption and k == d else f"coordinate {k % d}"
         )
+        return f"{when} the {('mean', 'variance')[kind]} of {what} is off by {amount} its spread"
 
 
 def _stretches(
