@@ -206,7 +206,7 @@ def _space(described: dict[str, Any] | None) -> Space:
         case {"type": "Torus", "period": period}:
             return Torus(period)
         case {"type": "Box", "low": low, "high": high, **rest}:
-            return Box(low, high, rest.get("absorbs", False))
+            return Box(low, high, bool(rest.get("absorbs")))
         case {"type": "Sphere"}:
             return Sphere()
         case None:
