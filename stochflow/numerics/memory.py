@@ -1,6 +1,7 @@
 """Refuses a request that cannot fit, before an allocator does so with a traceback."""
 
 import ctypes
+import gc
 import platform
 
 import psutil
@@ -14,7 +15,8 @@ _SMALL = 2**24  # Below this many bytes, asking the system would cost more than 
 def free_memory(device: torch.device | None = None) -> int:
     """The bytes that this process can still get, within its `ulimit -v`."""
     if device is not None and device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
     free = psutil.virtual_memory().available
     if psutil.LINUX:
         process = psutil.Process()
@@ -34,7 +36,10 @@ def require_memory(
     what: str, needed: float, remedy: str, device: torch.device | None = None
 ) -> None:
     """Refuse `what` unless `needed` bytes are free."""
-    if needed > _SMALL and needed > (free := free_memory(device)):
+    if needed <= _SMALL or needed <= free_memory(device):
+        return
+    gc.collect()  # the arrays of a finished run may still be waiting for this
+    if needed > (free := free_memory(device)):
         raise InputError(
             f"{what} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
             f"are free; {remedy}"

@@ -2,7 +2,6 @@
 
 from stochflow.sums.forms import Form, examine
 from stochflow.sums.reading import read_structure
-from stochflow.sums.routes import kernel_sum
 from stochflow.sums.structures import (
     Compact,
     CoulombProfile,
@@ -12,6 +11,7 @@ from stochflow.sums.structures import (
     SmoothProfile,
     Structure,
 )
+from stochflow.sums.summation import kernel_sum
 
 __all__ = [
     "Compact",

@@ -8,8 +8,9 @@ CALL = 40_000
 """Leaving compiled code for Python, and copying the points."""
 
 
-GPU_SPEEDUP = {torch.float32: 500, torch.float64: 100}
-"""How much faster generated code is on an H100."""
+def speedup(x: torch.Tensor) -> float:
+    """How much faster generated code is where x lies. For an H100, by counting instructions."""
+    return 1 if x.is_cpu else 500 if x.dtype is torch.float32 else 100
 
 
 def transfer(n: int, m: int, d: int) -> float:
@@ -18,7 +19,7 @@ def transfer(n: int, m: int, d: int) -> float:
 
 
 def device_grid(shape: tuple[int, ...], points: int) -> float:
-    """`grid` on an H100, in some fifty launches."""
+    """`grid` on an H100, as estimated from some fifty launches and the bytes that they move."""
     return 1_500_000 + 0.1 * math.prod(shape) + points * (0.5 + 0.025 * 10 ** len(shape))
 
 

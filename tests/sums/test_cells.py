@@ -45,7 +45,7 @@ class Opaque(Confidence):
 def test_cell_lists_give_the_sum_over_pairs(kernel, d, space, monkeypatch):
     mu = cloud(0, 5000, d, weighted=True, space=space)
     mu.points[:300] = mu.points[0]
-    monkeypatch.setattr("stochflow.sums.routes.generated", None)
+    monkeypatch.setattr("stochflow.sums.summation.generated", None)
     pairs, others = kernel.form(space, mu.points).pairs, cloud(1, 4000, d, 2).points
     for x, gradient in ((mu.points, True), (others, False)):
         found = (kernel.convolve_gradient if gradient else kernel.convolve)(mu, x)

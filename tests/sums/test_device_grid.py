@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import stochflow as sf
-from stochflow.sums import routes
+from stochflow.sums import algorithms, costs
 from tests.support import close, cloud, experiment, langevin, needs_gpu
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -25,14 +25,14 @@ class Cauchy(sf.Kernel):
     ],
 )
 def test_a_grid_gives_the_sum_over_all_pairs(kernel, d, space, gradient, monkeypatch):
-    monkeypatch.setattr(routes.costs, "device_grid", lambda *_: 0)
+    monkeypatch.setattr(costs, "device_grid", lambda *_: 0)
     mu, x = (
         cloud(0, 60, d, batch=(2,), weighted=True, space=space),
         cloud(1, 9, d, batch=(2,)).points,
     )
     (term,) = kernel.on(space, d).structure(d)
     sources = [(mu.points.to(DEVICE), mu.weights.to(DEVICE))]
-    found = routes._by_device_grid(term, gradient, x.to(DEVICE), sources, space.period)
+    found = algorithms.by_device_grid(term, gradient, x.to(DEVICE), sources, space.period)
     expected = (kernel.convolve_gradient if gradient else kernel.convolve)(mu, x)
     close(found.cpu().view(expected.shape), expected, 1e-7)
 

@@ -10,7 +10,7 @@ from stochflow import compiler
 from stochflow import kernels as k
 from stochflow.kernels.stein import Stein
 from stochflow.numerics import compiled
-from stochflow.sums import routes
+from stochflow.sums import summation
 from stochflow.sums.tiles import tiled_sum
 from tests.support import close, cloud, experiment, langevin
 
@@ -51,7 +51,7 @@ every_route = pytest.mark.parametrize("make", KERNELS.values(), ids=KERNELS)
 
 @pytest.fixture(autouse=True)
 def compile_small_sums(monkeypatch):
-    monkeypatch.setattr(routes, "_WORTH_COMPILING", {True: 0, False: 0})
+    monkeypatch.setattr(summation, "_WORTH_COMPILING", {True: 0, False: 0})
 
 
 def three_threads(monkeypatch):

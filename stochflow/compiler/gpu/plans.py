@@ -86,7 +86,8 @@ class Plan:
         if (graph := self._graphs[stretch]) is None:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.stream(torch.cuda.Stream()):
-                graph.capture_begin(capture_error_mode="thread_local")
+                # In a stricter mode, an old graph that is collected meanwhile would spoil this one.
+                graph.capture_begin(capture_error_mode="relaxed")
                 try:
                     queue()
                 finally:

@@ -311,8 +311,9 @@ class Recorder(TorchDispatchMode):
 
 def _device(tensors: list[Tensor], kwargs: dict[str, Any]) -> torch.device:
     """Where torch puts a result. A number on the CPU may join tensors of any device."""
-    devices = (x.device for x in tensors if not x.is_cpu)
-    return kwargs.get("device") or next(devices, torch.device("cpu"))
+    if named := kwargs.get("device"):
+        return torch.empty(0, device=named).device  # with the index of the current one
+    return next((x.device for x in tensors if not x.is_cpu), torch.device("cpu"))
 
 
 def _sample(tensor: Tensor) -> Tensor:
