@@ -6,16 +6,16 @@ from torch import Tensor
 
 from stochflow.dynamics import Dynamics
 from stochflow.errors import InputError
-from stochflow.integrators import gibbs, trajectories
+from stochflow.integrators import gibbs, mass, trajectories
 from stochflow.integrators.base import Staged, State
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
-from stochflow.validation import checked, positive, whole
+from stochflow.validation import checked, of_type, positive, whole
 
 # Fitted to the three models of tests/benchmarks/hamiltonian.py, with 4 to 1,024 chains.
-_MEMORY = 6.0  # the moments forget as the step number to this power
 _LENGTH_GAIN, _LENGTH_COST = 0.3, 0.02
 _REACH = 2.0  # the longest length, in standard deviations of the widest direction
+_STRETCH = 1.25  # after the warm-up: ChEES is best for variances, and means want a longer way
 _DIVERGENCE_COST = 50.0  # rejections that one divergence counts as
 _SEARCH, _SCALING = 0.4, 0.75  # shares of the warm-up: with full gains; in which scales change
 _MOST_LEAPS = 512
@@ -29,13 +29,16 @@ class HMC(Staged):
     Each particle is a chain, and each step of the run is one trajectory. In the first `warmup`
     steps the chains of a replica tune together: the leapfrog `step`, from dt towards the
     `acceptance` rate; a `scale` for each coordinate, which is the diagonal mass to the power −½;
-    and the mean duration `length`, by the ChEES criterion of Hoffman, Radul and Sountsov (2021).
+    and the mean duration `length`, by the change in the estimator of the expected square (ChEES).
     The extras hold them under those names. Particles that interact are one chain.
+
+    A `dense` mass also removes correlations, for 4 d² more operations in each leapfrog step.
     """
 
     warmup: int = checked(whole, 300, least=0)
-    acceptance: float = checked(positive, 0.8)
+    acceptance: float = checked(positive, 0.85)
     length: float = checked(positive, 1.0)
+    dense: bool = checked(of_type, False, base=bool)
 
     minibatches, unbiased, follows_time = False, True, False
 
@@ -44,13 +47,15 @@ class HMC(Staged):
             raise InputError(f"acceptance must lie between 0 and 1, got {self.acceptance}")
 
     def require(self, dynamics: Dynamics) -> None:
-        trajectories.require_mirrors(gibbs.langevin(dynamics, "HMC").space, "HMC")
+        trajectories.require_mirrors(space := gibbs.langevin(dynamics, "HMC").space, "HMC")
+        if self.dense and (space.bounded or space.period):
+            raise InputError(f"a dense mass needs all of R^d, not {space}; leave dense out")
 
     def start(self, dynamics: Dynamics, measure: Measure, noise: Noise) -> State:
         model, x = gibbs.langevin(dynamics, "HMC"), measure.points.detach()
         gibbs.require_gibbs_law(model, measure, "HMC")
         extras, ones = trajectories.at_rest(model, measure), x.new_ones(measure.batch)
-        chains, coordinates = extras["excess"], torch.zeros_like(extras["scale"])
+        chains = extras["excess"]
         tuning = {
             "steps": x.new_zeros(()),
             "step": noise.dt * ones,
@@ -59,12 +64,8 @@ class HMC(Staged):
             "caution": torch.ones_like(chains),
             "benefit": chains,
             "divergences": chains,
-            "centre": x.mean(-2, keepdim=True),
-            "widest": torch.ones_like(coordinates),
-            "variance": coordinates,
-            "information": coordinates,
         }
-        return State(measure, extras | tuning)
+        return State(measure, extras | tuning | mass.unlearnt(x, self.dense))
 
     def refresh(self, dynamics: Dynamics, state: State, t: float) -> State:
         return state.updated(**gibbs.terms(gibbs.langevin(dynamics, "HMC"), state.measure))
@@ -111,8 +112,9 @@ class HMC(Staged):
         benefit = old["benefit"]
         trend = (benefit.mean(-1) / benefit.abs().mean(-1)).nan_to_num(0) - _LENGTH_COST
         length = old["length"] * (_LENGTH_GAIN * gain * trend).exp()
+        force = trajectories.force(old, old["coldness"])
+        scales = mass.learnt(state.measure, force, old, steps < _SCALING * self.warmup)
         # Past its first peak the criterion is nearly flat, and would let the length wander off.
-        scales = self._scales(state)
         longest = _REACH * scales["widest"].square().sum((-2, -1)) ** 0.25
         longest = torch.minimum(longest, step * (2 + steps).clamp(max=_MOST_LEAPS))
         length = torch.maximum(torch.minimum(length, longest), step)
@@ -120,30 +122,8 @@ class HMC(Staged):
         # A chain that starts where the target is steep would be left behind by the common step.
         caution = (old["caution"] * torch.where(chance < 0.01, 0.5, 2)).clamp(1e-9, 1)
         caution = torch.where(is_searching, caution, 1)
+        length = torch.where(steps == self.warmup - 1, _STRETCH * length, length)
         return state.updated(step=step, length=length, caution=caution, **scales)
-
-    def _scales(self, state: State) -> dict[str, Tensor]:
-        """Running moments of the positions and forces, and the scales that follow from them."""
-        mu, old = state.measure, state.extras
-        weight = _MEMORY / (old["steps"] + _MEMORY)
-
-        def pooled(name: str, values: Tensor) -> Tensor:
-            return torch.lerp(old[name], values.mean(-2, keepdim=True), weight)
-
-        offsets = mu.space.difference(mu.points, old["centre"])
-        variance = pooled("variance", offsets.square())
-        information = pooled("information", trajectories.force(old, old["coldness"]).square())
-        scale = trajectories.natural_scale(variance, information, old["scale"])
-        # One turn of power iteration, towards the first principal axis times its variance.
-        z, axis = offsets / scale, torch.nn.functional.normalize(old["widest"], dim=-1)
-        widest = pooled("widest", z * (z * axis).sum(-1, keepdim=True))
-        return {
-            "widest": torch.where(widest == 0, old["widest"], widest),
-            "centre": old["centre"] + weight * offsets.mean(-2, keepdim=True),
-            "variance": variance,
-            "information": information,
-            "scale": torch.where(old["steps"] < _SCALING * self.warmup, scale, old["scale"]),
-        }
 
     def summary(self, dynamics: Dynamics, state: State) -> dict[str, Tensor]:
         return {name: state.extras[name] for name in ("step", "length", "acceptance")}
@@ -164,7 +144,7 @@ def _benefit(before: Measure, after: State) -> Tensor:
     """The derivative in the duration of (‖x′ − centre‖² − ‖x − centre‖²)² / 4, for each chain."""
     new, space = after.extras, before.space
     first, last = (
-        space.difference(x, new["centre"]) / new["scale"] for x in (before.points, new["trial"])
+        mass.rounded(new, space.difference(x, new["centre"])) for x in (before.points, new["trial"])
     )
     change, speed = (last.square() - first.square()).sum(-1), (last * new["momentum"]).sum(-1)
     if change.shape != new["excess"].shape:

@@ -8,17 +8,18 @@ from torch import Tensor
 
 from stochflow.dynamics.tempering import Annealed
 from stochflow.errors import RunError
-from stochflow.integrators import trajectories, weights
+from stochflow.integrators import mass, trajectories, weights
 from stochflow.integrators.base import State
 from stochflow.laws import Measure
 from stochflow.numerics.noise import Noise
 
-# Fitted to the models of tests/benchmarks/evidence.py.
-_ACCEPTANCE, _TOO_FEW_ACCEPTED, _TRIES = 0.8, 0.4, 24
-_QUARTER_TURN = 1.7
-"""The squared distance grows as the time to this power shortly before a quarter of a period."""
+# Fitted to the models of tests/benchmarks/evidence.py. The acceptance is high because the
+# particles that gain most weight lie low in the well, where moves are rejected most often.
+_ACCEPTANCE, _TOO_FEW_ACCEPTED, _TRIES = 0.93, 0.5, 32
 _MOST_LEAPS, _MOST_OUTSIDE = 128, 0.25
-_FEWEST_TEMPERATURES, _MOST_TEMPERATURES = 8, 20_000
+_ELONGATED = 1.5  # from this ratio of periods on, the widest axis needs moves of its own
+_SURVEY = 6  # temperatures from one measurement of the periods to the next
+_MOST_TEMPERATURES = 20_000
 
 
 class Moves(NamedTuple):
@@ -44,7 +45,7 @@ def rehearse(model: Annealed, noise: Noise, until: float, ess: float) -> Moves:
     like = noise.like.new_zeros(noise.shape)
     blank = Measure.unchecked(like, torch.full_like(like[:, 0], 1 / len(like)), model.space)
     mu = blank.moved(model.prior_for(blank).draw(noise, len(like), "rehearsal").to(like))
-    state, t, stride = State(mu, trajectories.at_rest(model, mu)), 0.0, mu.dimension**-0.25
+    state, t, mover = State(mu, trajectories.at_rest(model, mu)), 0.0, _Mover(model, noise)
     temperatures, rows = list[float](), list[list[float]]()
     while t < until:
         if len(rows) == _MOST_TEMPERATURES:
@@ -54,12 +55,12 @@ def rehearse(model: Annealed, noise: Noise, until: float, ess: float) -> Moves:
             )
         energy = state.extras["energy"]
         weights.require_rate(-energy, state.measure, t, "the energy f")
-        dt = _longest_step(energy, ess, until / _FEWEST_TEMPERATURES)
+        dt = _longest_step(energy, ess, until - t)
         t = until if t + 1.1 * dt >= until else t + dt
         shares = weights.tilted(state.measure, -dt * energy)[0].weights
         ancestors = weights.systematic(shares, noise.uniform("resampling", (1,)))
         state = _rescaled(weights.descendants(state, ancestors, mu.weights), t)
-        state, stride, leaps = _moved(model, state, stride, noise)
+        state, stride, leaps = mover.moved(state, len(rows))
         temperatures.append(t)
         rows.append([stride, leaps, *state.extras["scale"][0].tolist()])
     return Moves(*(like.new_tensor(x, dtype=torch.float64) for x in (temperatures, rows)))
@@ -86,44 +87,80 @@ def _rescaled(state: State, t: float) -> State:
     old = state.extras
     coldness, x = torch.full_like(old["coldness"], t), state.measure.points
     information = trajectories.force(old, coldness).square().mean(0, keepdim=True)
-    scale = trajectories.natural_scale(x.var(0, keepdim=True), information, old["scale"])
+    scale = mass.natural_scale(x.var(0, keepdim=True), information, old["scale"])
     return state.updated(coldness=coldness, scale=scale)
 
 
-def _moved(model: Annealed, state: State, stride: float, noise: Noise) -> tuple[State, float, int]:
-    """One move that is mostly accepted, the stride that it suggests, and its number of leaps."""
-    for _ in range(_TRIES):
-        noise.step += 1
-        state, leaps = _explored(model, state, stride, noise)
-        # To leave the support is no fault of the stride, unless one leap does it.
-        excess = state.extras["excess"]
-        counted = excess[excess.isfinite() | (leaps == 1) | (excess.isinf().float().mean() > 0.5)]
-        rate = trajectories.chance(counted).mean().item()
-        stride *= math.exp(rate - _ACCEPTANCE)
-        if rate > _TOO_FEW_ACCEPTED:
-            break
-    return state, stride, leaps
+class _Mover:
+    """Keeps the longest `stride` that is mostly accepted, and the durations of moves."""
+
+    def __init__(self, model: Annealed, noise: Noise) -> None:
+        self.model, self.noise, self.stride = model, noise, 0.8 * noise.shape[-1] ** -0.25
+        self._durations = (1.0, 1.0)
+
+    def moved(self, state: State, number: int) -> tuple[State, float, int]:
+        """The state after the move at this temperature, and the stride and leaps that it took.
+
+        The moves take turns to suit the whole cloud and its widest direction. One that was long
+        enough for that direction could always take the others round by half a period.
+        """
+        for attempt in range(_TRIES):
+            if attempt or number % _SURVEY == 0:
+                probe = self._launched(state, self.stride)
+                self._durations = _quarter_periods(self.model, probe, self.noise.normal("momentum"))
+            duration = self._durations[number % 2]
+            leaps = min(math.ceil(duration / self.stride), _MOST_LEAPS)
+            state = self._launched(state, stride := min(duration / leaps, self.stride))
+            for _ in range(leaps - 1):
+                state = trajectories.leapt(self.model, state)
+            state = trajectories.landed(self.model, state)
+            rate = _acceptance(state.extras["excess"], leaps)
+            self.stride = min(self.stride, 2 * stride) * math.exp(rate - _ACCEPTANCE)
+            if rate > _TOO_FEW_ACCEPTED:
+                break
+        return state, stride, leaps
+
+    def _launched(self, state: State, stride: float) -> State:
+        self.noise.step += 1
+        one = state.measure.points.new_ones(1)
+        return trajectories.launched(state, stride * one, (_MOST_LEAPS + 1) * one, self.noise)
 
 
-def _explored(model: Annealed, state: State, stride: float, noise: Noise) -> tuple[State, int]:
-    """A move for a quarter of a period, both of the whole cloud and of its widest direction."""
-    mu, scale = state.measure, state.extras["scale"]
-    widest, one = _widest((mu.points - mu.points.mean(0)) / scale), mu.points.new_ones(1)
-    state = trajectories.launched(state, stride * one, _MOST_LEAPS * one, noise)
-    prior, earlier = model.prior_for(mu), torch.zeros(2).to(one)
+def _acceptance(excess: Tensor, leaps: int) -> float:
+    """To leave the prior's support is no fault of the stride, unless one leap or most do it."""
+    is_lost = excess.isinf()
+    counted = excess if leaps == 1 or is_lost.float().mean() > 0.5 else excess[~is_lost]
+    return trajectories.chance(counted).mean().item()
+
+
+def _quarter_periods(model: Annealed, state: State, first: Tensor) -> tuple[float, float]:
+    """When the momenta have forgotten the `first`: all, and those along the widest axis.
+
+    In a harmonic well a trajectory then ends at an independent point.
+    """
+    mu = state.measure
+    axis, prior = (
+        _widest((mu.points - mu.points.mean(0)) / state.extras["scale"]),
+        model.prior_for(mu),
+    )
+    stride, bound = state.extras["stride"].mean().item(), 3 * first.abs().max()
+    units = torch.stack([first.square().sum(), (first @ axis).square().sum()])
+    found, before = [math.inf, math.inf], [1.0, 1.0]
     for leaps in range(1, _MOST_LEAPS + 1):
-        further = trajectories.leapt(model, state)
-        trial = further.extras["trial"]
-        # Medians, since a few particles may have diverged.
-        jumps = (mu.space.difference(trial, mu.points) / scale).nan_to_num(0)
-        sizes = torch.stack([jumps.square().sum(-1), (jumps @ widest).square()])
-        sizes = torch.minimum(sizes, 10 * sizes.median(-1, keepdim=True).values).mean(-1)
-        has_turned = leaps > 1 and (sizes < earlier * (leaps / (leaps - 1)) ** _QUARTER_TURN).all()
-        outside = 1 - prior.log_density(trial).isfinite().float().mean()
-        if has_turned or outside > _MOST_OUTSIDE:
+        state = trajectories.leapt(model, state)
+        now = state.extras["momentum"]
+        now = torch.where(now.abs().amax(-1, keepdim=True) < bound, now, 0)  # unless it diverged
+        after = (torch.stack([(now * first).sum(), (now @ axis) @ (first @ axis)]) / units).tolist()
+        for k in range(2):
+            if after[k] <= 0 and found[k] == math.inf:
+                # Momenta are half a leap ahead of the positions.
+                found[k] = stride * (leaps - 0.5 + before[k] / (before[k] - after[k]))
+        outside = prior.log_density(state.extras["trial"]) == -math.inf
+        if max(found) < math.inf or outside.float().mean() > _MOST_OUTSIDE:
             break
-        state, earlier = further, sizes
-    return trajectories.landed(model, state), leaps
+        before = after
+    whole, widest = (min(time, stride * leaps) for time in found)
+    return whole, widest if widest > _ELONGATED * whole else whole
 
 
 def _widest(z: Tensor) -> Tensor:

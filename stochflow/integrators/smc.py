@@ -30,7 +30,7 @@ class SMC(Staged):
     nothing, and so its estimate of Z is unbiased. A larger `ess` takes more, shorter steps.
     """
 
-    ess: float = checked(positive, 0.75)
+    ess: float = checked(positive, 0.85)
     _moves: Moves = attrs.field(factory=Moves.untuned, repr=False, kw_only=True)
 
     minibatches, unbiased, follows_time, weighs, rehearses = False, True, False, True, True

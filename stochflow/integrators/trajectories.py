@@ -1,8 +1,8 @@
 """One move of Hamiltonian Monte Carlo, in the stages of a `Staged` method.
 
-The target is exp(−U), for U = coldness · energy − log prior. Each coordinate is measured in units
-of its `scale`, in which the mass is one. The extras hold the `trial` position, its `momentum`, the
-`stride` of a leapfrog step, and the `hamiltonian` at the start.
+The target is exp(−U), for U = coldness · energy − log prior. Momenta are in the round units of
+`mass`, in which the mass is one. The extras hold the `trial` position, its `momentum`, the `stride`
+of a leapfrog step, and the `hamiltonian` at the start.
 """
 
 import math
@@ -27,8 +27,8 @@ def require_mirrors(space: Space, method: str) -> None:
     """A trajectory must turn at a wall, and only a box says how."""
     if space.bounded and type(space).confine is not Box.confine:
         raise InputError(
-            f"{method} must turn the momentum at a wall, and cannot in {type(space).__name__}; "
-            "use a Box, or MALA()"
+            f"{method} flies in straight lines and turns only at the walls of a Box, so it cannot "
+            f"keep to {type(space).__name__}; use MeanFieldLangevin with another integrator"
         )
 
 
@@ -52,6 +52,12 @@ def force(terms: Mapping[str, Tensor], coldness: Tensor) -> Tensor:
     return pull + terms["score"] if "score" in terms else pull
 
 
+def _push(old: Mapping[str, Tensor], terms: Mapping[str, Tensor]) -> Tensor:
+    """The force of these terms, in the round units."""
+    scaled = old["scale"] * force(terms, old["coldness"])
+    return scaled @ old["root"].mT if "root" in old else scaled
+
+
 def _hamiltonian(terms: Mapping[str, Tensor], coldness: Tensor, momentum: Tensor) -> Tensor:
     energy, kinetic = coldness * terms["energy"], 0.5 * momentum.square().sum(-1)
     if energy.shape != kinetic.shape:  # particles that interact are one chain
@@ -63,8 +69,8 @@ def launched(state: State, stride: Tensor, leaps: Tensor, noise: Noise) -> State
     """Fresh momenta and half a kick, for so many `leaps` of about this `stride`."""
     old, x = state.extras, state.measure.points
     chains, momentum = old["energy"].shape[-1:], noise.normal("momentum")
-    stride = stride * (1 - (1 - _SHORTEST) * noise.uniform("stride", chains) ** 4)
-    kick = stride[..., None] * old["scale"] * force(old, old["coldness"])
+    stride = stride * (1 - (1 - _SHORTEST) * noise.uniform("stride", chains) ** 8)
+    kick = stride[..., None] * _push(old, old)
     return state.updated(
         trial=x,
         momentum=momentum + kick / 2,
@@ -77,8 +83,10 @@ def launched(state: State, stride: Tensor, leaps: Tensor, noise: Noise) -> State
 
 def _flown(state: State, reach: Tensor) -> tuple[Measure, Tensor]:
     """The trial and its momentum after a free flight."""
-    mu, momentum = state.measure, state.extras["momentum"]
-    x = state.extras["trial"] + reach * momentum
+    mu, old, momentum = state.measure, state.extras, state.extras["momentum"]
+    x = old["trial"] + reach * old["scale"] * (
+        momentum @ old["root"] if "root" in old else momentum
+    )
     if isinstance(mu.space, Box):
         x, turned = mu.space.reflect(x)
         return mu.with_points(x), torch.where(turned, -momentum, momentum)
@@ -89,11 +97,11 @@ def leapt(model: gibbs.GibbsModel, state: State) -> State:
     """A flight and a whole kick, for the chains that have `repeats` left."""
     old = state.extras
     is_moving = old["repeats"] > 0
-    reach = (old["stride"] * is_moving)[..., None] * old["scale"]
+    reach = (old["stride"] * is_moving)[..., None]
     trial, momentum = _flown(state, reach)
     return state.updated(
         trial=trial.points,
-        momentum=momentum + reach * force(gibbs.slopes(model, trial), old["coldness"]),
+        momentum=momentum + reach * _push(old, gibbs.slopes(model, trial)),
         repeats=(old["repeats"] - 1).clamp(min=0),
     )
 
@@ -101,10 +109,10 @@ def leapt(model: gibbs.GibbsModel, state: State) -> State:
 def landed(model: gibbs.GibbsModel, state: State) -> State:
     """The last flight, half a kick, and the Metropolis test of the `excess` in the Hamiltonian."""
     mu, old = state.measure, state.extras
-    reach = old["stride"][..., None] * old["scale"]
+    reach = old["stride"][..., None]
     trial, momentum = _flown(state, reach)
     new = gibbs.terms(model, trial)
-    momentum = momentum + reach * force(new, old["coldness"]) / 2
+    momentum = momentum + reach * _push(old, new) / 2
     excess = _hamiltonian(new, old["coldness"], momentum) - old["hamiltonian"]
     excess = torch.where(excess.isfinite(), excess, math.inf)
     accept = excess < old["allowance"]
@@ -118,13 +126,3 @@ def landed(model: gibbs.GibbsModel, state: State) -> State:
 def chance(excess: Tensor) -> Tensor:
     """The probability of acceptance."""
     return (-excess).clamp(-60, 0).exp()
-
-
-def natural_scale(variance: Tensor, information: Tensor, otherwise: Tensor) -> Tensor:
-    """A unit for each coordinate, from its variance and its mean squared force.
-
-    It is the geometric mean of the two widths that they imply. For a normal law with independent
-    coordinates that is exact from any cloud about the mean, however wide.
-    """
-    square = torch.minimum((variance / information).sqrt(), variance)
-    return torch.where((square > 0) & square.isfinite(), square.sqrt(), otherwise)

@@ -1,7 +1,7 @@
 """Weights that grow, systematic resampling, and the normalising constant with its variance.
 
 The variance is read from the genealogy: particles with one ancestor form a `family`, and the more
-the weight gathers in a few families, the noisier Z is (Chan and Lai; Lee and Whiteley). Once too
+the weight gathers in a few families, the noisier Z is. Once too
 few families are left, their variance is set aside as `settled`, and each particle founds a new one.
 """
 

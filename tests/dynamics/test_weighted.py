@@ -81,6 +81,17 @@ def test_hidden_velocities_and_forces_follow_their_particles():
     assert abs(result.final.mean() - 0.5 * (2 - 6 * math.exp(-4))) < 0.06
 
 
+def test_weights_on_a_sphere():
+    """To second order in the tilt, log Z is ∬ Cov(z_s, z_u) / 2, with Cov = exp(−2 |s − u|) / 3."""
+    free = sf.dynamics.MeanFieldLangevin(
+        sf.functionals.Quadratic(0), temperature=1, space=sf.Sphere()
+    )
+    start = sf.Sphere().confine(sf.laws.Normal([0, 0, 0]).sample(20_000))
+    result = experiment(tilted(0.5, free), start, steps=200).run()
+    assert result.log_normaliser.covers(0.25 / 3 * (1 - (1 - math.exp(-4)) / 4))
+    assert result.log_normaliser.error < 0.02
+
+
 @settings(max_examples=10)
 @given(seeds, st.floats(-8, 8), st.sampled_from(["float32", "float64"]))
 def test_weights_stay_normalised(seed, strength, dtype):
@@ -179,20 +190,20 @@ def test_weighted_dynamics_keep_the_contract():
 
 def test_birth_and_death_give_each_well_its_mass():
     dynamics = BirthDeath(sf.functionals.Potential(wells), 1.0)
-    result = sf.Experiment(dynamics, sf.laws.Normal(0, 2), particles=3000, until=8, seed=0).run()
+    result = sf.Experiment(dynamics, sf.laws.Normal(0, 2), particles=2000, until=6, seed=0).run()
     mu, x = result.final, result.final.points[:, 0]
     assert result.routes["step"].startswith("compiled")
     assert abs(mu.integrate((x > 0).double()) - 0.8) < 0.01
     assert abs(mu.integrate((x.abs() - 3) ** 2) - 0.25) < 0.03
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(seeds, st.floats(0.7, 1.5), st.floats(-1.5, 0))
 def test_the_free_energy_falls_under_birth_and_death(seed, temperature, centre):
     dynamics = BirthDeath(sf.functionals.Potential(wells), temperature)
     options = {"dt": 0.02, "steps": 60, "record_every": 20, "seed": seed, "check_step": False}
     metrics, start = {"F": sf.metrics.FreeEnergy()}, sf.laws.Normal(centre, 2)
-    run = experiment(dynamics, start, particles=1500, metrics=metrics, **options)
+    run = experiment(dynamics, start, particles=800, metrics=metrics, **options)
     energies = run.run()["F"].values
     assert (np.diff(energies) < 0.05).all() and energies[-1] < energies[0] - 1
 

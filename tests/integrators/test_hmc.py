@@ -55,7 +55,7 @@ def test_hmc_keeps_its_target_at_any_step(seed, dt, length, temperature):
 
 def test_the_warm_up_finds_scales_that_span_six_decades_from_one_point():
     widths = np.geomspace(1e-3, 1e3, 7)
-    run = sampled(harmonic(widths**-2), 7, particles=32).replace(initial=1.0)
+    run = sampled(harmonic(widths**-2), 7, draws=500, particles=32).replace(initial=1.0)
     found = run.run().diagnostics()
     assert found.ess_bulk.min() > 0.5 * found.chains * found.draws
     assert np.allclose(found.sd, widths, rtol=0.05)
@@ -68,6 +68,16 @@ def test_the_length_grows_to_cross_a_slanted_valley():
     result = sampled(gibbs(valley), 2).run()
     assert result.dataset.final__length > 10 * result.dataset.final__step
     assert result.diagnostics().ess_bulk.min() > 0.4 * 64 * 300
+
+
+@pytest.mark.parametrize("options", [{"particles": 4}, {"replicas": 2, "dtype": "float32"}])
+def test_a_dense_mass_makes_a_slanted_valley_round(options):
+    shear = torch.tensor([[30.0, 0, 0], [30, 0.5, 0], [30, 0.5, 0.1]]).double()
+    run = sampled(gibbs(lambda x: (x @ shear.to(x)).square().sum(-1) / 2), 3, draws=600, **options)
+    result = run.replace(integrator=HMC(150, dense=True)).run()
+    found, exact = result.diagnostics(), torch.linalg.inv(shear @ shear.T).diag().sqrt()
+    assert (result.dataset.final__length < 4 * result.dataset.final__step).all()
+    assert np.allclose(found.sd, exact, rtol=0.08) and result.routes["step"].startswith("compiled")
 
 
 def test_hmc_with_a_prior_on_a_torus_in_a_box_and_with_interaction():
@@ -109,6 +119,7 @@ def test_a_branch_in_the_potential_is_followed_inside_a_trajectory():
     ("dynamics", "options", "cause"),
     [
         (sf.dynamics.SDE(0, 1), {}, "MeanFieldLangevin"),
+        (langevin(sf.functionals.Quadratic(), space=sf.Sphere()), {}, "cannot keep to Sphere"),
         (harmonic(1, 0), {}, "positive temperature"),
         (harmonic(1e6), {"dt": 1.0}, "almost no move was accepted"),
     ],

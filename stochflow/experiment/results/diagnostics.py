@@ -1,6 +1,6 @@
 """Whether Markov chains can be trusted: rank-normalised R-hat, effective sizes and divergences.
 
-The estimators are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner, as ArviZ has them.
+The estimators are the same as ArviZ's.
 """
 
 import warnings

@@ -41,7 +41,8 @@ def _rehearsed(setting: Setting, given: Integrator) -> Method:
         )
     if not e.until:
         return Method(integrator, chosen(setting).timetable)
-    records = e.edges if e.has_times else times
+    is_watched = e.metrics or e.stop
+    records = e.edges if e.has_times else times if is_watched else [0.0, e.until]
     edges = np.union1d(times, records)
     counts = np.ceil(np.diff(edges) / (e.dt or e.until) * (1 - 1e-9)).astype(int)
     plan = Plan(edges.tolist(), counts.tolist(), records)

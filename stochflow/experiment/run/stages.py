@@ -51,6 +51,7 @@ class StagedStepper(Stepper):
         super().__init__(at_tick, model, noise, seeded, obstacle)
         self.later = [stage(function) for function in later]
         self.keep: Callable[[int, State], None] = lambda step, state: None
+        self._tick = 0  # at which the last block ended, so that the next finds its state in place
 
     @property
     def route(self) -> str:
@@ -101,7 +102,7 @@ class StagedStepper(Stepper):
             packing.state([packing.frame.take(k, side, copy=False) for k in places])
             for side in (0, 1)
         ]
-        packing.load(state, tick := 2 * first)
+        packing.load(state, tick := self._tick)
         packing.spoil()
         for step in range(first, last):
             tick = 2 * step + tick % 2
@@ -112,6 +113,7 @@ class StagedStepper(Stepper):
                 return step, None
             tick += count + 2
             self.keep(step + 1, sides[tick % 2])
+        self._tick = tick
         return last, packing.unload(tick)
 
 
