@@ -25,8 +25,9 @@ class Tree(NamedTuple):
 
     @property
     def leaves(self) -> np.ndarray:
-        """The cells without children."""
-        return np.flatnonzero(self.child == 0)
+        """The cells without children, in the order of their points."""
+        cells = np.flatnonzero(self.child == 0)
+        return cells[self.start[cells].argsort()]
 
     def generations(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The cells of each level below the root, with the parent of each."""
@@ -38,26 +39,26 @@ class Tree(NamedTuple):
 
     def unsorted(self, values: np.ndarray) -> np.ndarray:
         """One row for each of the sorted points, put back in the order of the input."""
-        out = np.empty_like(values)
-        out[self.order] = values
-        return out
+        places = np.empty_like(self.order)
+        places[self.order] = np.arange(len(places))
+        return values.take(places, 0)
 
 
-def build_tree(points: np.ndarray, leaf_size: int) -> Tree:
+def build_tree(points: np.ndarray, leaf_size: int | np.ndarray) -> Tree:
     """Halve the longest side of each box until it holds `leaf_size` points, or only equal ones.
 
-    The points `[N, d]` must be finite.
+    The points `[N, d]` must be finite. The size may be given for each of them.
     """
     (n, d), points = points.shape, np.array(points, np.float64, order="C")
     start, stop, child = np.empty((3, 2 * n), np.int64)
     low, high = np.empty((2, 2 * n, d))
     tree = Tree(points, np.arange(n), start, stop, child, low, high)
-    cells = _split(tree, leaf_size)
+    cells = _split(tree, np.broadcast_to(leaf_size, n).astype(np.int32))
     return Tree(tree.points, tree.order, *(column[:cells].copy() for column in tree[2:]))
 
 
 @serial
-def _split(tree: Tree, leaf_size: int) -> int:
+def _split(tree: Tree, leaf_sizes: np.ndarray) -> int:
     """Fill the tree, and return the number of its cells."""
     points, order, start, stop, child, low, high = tree
     start[0], stop[0] = 0, len(points)
@@ -72,7 +73,7 @@ def _split(tree: Tree, leaf_size: int) -> int:
             if most - least > high[cell, axis] - low[cell, axis]:
                 axis = k
         least, most, child[cell] = low[cell, axis], high[cell, axis], 0
-        if stop[cell] - start[cell] > leaf_size and least < most:
+        if stop[cell] - start[cell] > leaf_sizes[order[first]] and least < most:
             middle = least / 2 + most / 2
             middle, edge = middle if least <= middle < most else least, first
             for i in range(first, last):  # every point is swapped, since a branch costs more

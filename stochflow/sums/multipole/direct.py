@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from stochflow.jit import reduction, serial
+from stochflow.jit import inline, reduction, serial
 from stochflow.numerics.compiled import Loop
 from stochflow.numerics.elementary import log
 from stochflow.sums.multipole.images import Images
@@ -29,6 +29,16 @@ def add_direct(
     A pair of equal points has the value `coincident`, and no gradient.
     """
     _in_threads(1000 * len(links.source), links, images, sources, w, targets, coincident, out)
+
+
+@inline
+def _inverse_cube(square: float) -> float:
+    """r⁻³ to 10⁻⁹, by products alone: a guess from the bits, and two series in what it misses."""
+    guess = np.int64(0x5FE6EB50C7B537A9 - (np.float64(square).view(np.int64) >> 1)).view(np.float64)
+    miss = 1 - square * guess * guess
+    guess *= 1 + miss * (1 / 2 + miss * (3 / 8 + miss * (5 / 16)))
+    inverse = guess * guess
+    return inverse * guess * (2.5 - 1.5 * square * inverse)
 
 
 @reduction
@@ -63,7 +73,7 @@ def _add_gradients(buffer: np.ndarray, count: int, points: np.ndarray, out: np.n
             for j in range(count):
                 a, b, c = buffer[0, j] - x, buffer[1, j] - y, buffer[2, j] - z
                 square = a * a + b * b + c * c
-                pull = buffer[3, j] / (square * math.sqrt(square)) if square else 0.0
+                pull = buffer[3, j] * _inverse_cube(square) if square else 0.0
                 first, second, third = first + pull * a, second + pull * b, third + pull * c
             out[i, 2] += third
         out[i, 0] += first

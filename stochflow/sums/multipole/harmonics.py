@@ -15,7 +15,7 @@ from stochflow.jit import reduction, serial
 from stochflow.sums.multipole.lanes import LANES, every, load, store
 from stochflow.sums.tree import Tree
 
-DEGREE = {2: 20, 3: 18}
+DEGREE = {2: 20, 3: 17}
 """The highest degree in the plane and in space. It sets the speed, and not the accuracy."""
 
 

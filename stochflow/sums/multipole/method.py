@@ -23,11 +23,12 @@ from stochflow.sums.multipole.translation import ACROSS, DOWN, UP, translate
 from stochflow.sums.structures import CoulombProfile
 from stochflow.sums.tree import Tree, build_tree
 
-# Fitted to the clouds of tests/benchmarks/systems.py, for errors below 10⁻⁶ in the least time.
-_OF_TYPICAL = {2: 1e-7, 3: 1e-6}  # the error of one link, as a share of the typical force
-_OF_ITSELF = {2: 1e-9, 3: 1e-7}  # or as a share of its own force, where that is far larger
+# Fitted to the clouds of tests/benchmarks/pair_forces.py, for errors below 10⁻⁶ in the least time.
+_OF_TYPICAL = {2: 5e-7, 3: 1e-6}  # the error of one link, as a share of the typical force
+_OF_ITSELF = {2: 1e-8, 3: 2e-7}  # or as a share of its own force, where that is far larger
 _LEAF_SIZE = {2: 48, 3: 64}
 _CHEAP_PAIRS = {2: 150, 3: 800}
+_CROWDED, _SMALL_LEAF = {2: 3000, 3: 10_000}, 12  # direct sources, past which a leaf is cut up
 _PILOT_TARGETS, _PILOT_ERROR = 31, 1e-4
 
 
@@ -41,7 +42,7 @@ def multipole_sum(
     field = _Field(_placed(y, term.period), w * term.height, d, term.period)
     x = _placed(x, term.period)
     sample = x[np.arange(_PILOT_TARGETS) * len(x) // _PILOT_TARGETS]
-    forces = field.at(build_tree(sample, 1), True, 0.0, _PILOT_ERROR)
+    forces = field.at(build_tree(sample, 1), True, 0.0, _PILOT_ERROR, may_refine=False)
     typical, plane = np.quantile(np.linalg.norm(forces, axis=1), 0.25), x.shape[1]
     targets = field.tree if is_own else build_tree(x, _LEAF_SIZE[plane])
     return field.at(targets, gradient, typical, _OF_ITSELF[plane])[:, :d]
@@ -67,7 +68,7 @@ class _Field:
         self.tree = tree = build_tree(y, _LEAF_SIZE[d])
         self.w, self.moments = w[tree.order], empty_cells(tree)
         expand(basis(d), tree, self.moments, self.w)
-        leaves = tree.leaves[tree.start[tree.leaves].argsort()]
+        leaves = tree.leaves
         self.charge = np.zeros(len(tree.child))
         self.charge[leaves] = np.add.reduceat(abs(self.w), tree.start[leaves])
         for children, parents in reversed(tree.generations()):
@@ -90,7 +91,15 @@ class _Field:
         w[tree.start[full]] = self.moments.series[full, 0]
         return tree._replace(stop=np.where(full, tree.start + 1, tree.stop)), w
 
-    def at(self, targets: Tree, gradient: bool, typical: float, relative: float) -> np.ndarray:
+    def at(
+        self,
+        targets: Tree,
+        gradient: bool,
+        typical: float,
+        relative: float,
+        *,
+        may_refine: bool = True,
+    ) -> np.ndarray:
         """The sum or its gradient at the points of a tree, in the order that they came in."""
         d, field = self.d, empty_cells(targets)
         criterion = Criterion(
@@ -99,6 +108,8 @@ class _Field:
         far, near = interactions(
             (self.tree, self.moments), (targets, field), self.images, criterion
         )
+        if may_refine and (finer := self._refined(targets, near)):
+            return targets.unsorted(self.at(finer, gradient, typical, relative, may_refine=False))
         translate(ACROSS, far, self.images, self.moments, field)
         for children, parents in targets.generations():
             translate(DOWN, _links(children, parents), alone(d), field, field)
@@ -113,6 +124,17 @@ class _Field:
         coincident = -self.lattice.at_zero if self.lattice else 0.0
         add_direct(near, self.images, *self.merged, targets, coincident, out)
         return targets.unsorted(out)
+
+    def _refined(self, targets: Tree, near: Links) -> Tree | None:
+        """Smaller leaves for the targets beside a cluster, if they would see much of it."""
+        sources, sizes = self.merged[0], targets.stop - targets.start
+        seen = np.bincount(near.target, (sources.stop - sources.start)[near.source], len(sizes))
+        is_crowded, pairs = seen > _CROWDED[self.d], seen * sizes
+        if pairs[is_crowded].sum() <= 0.4 * pairs.sum():
+            return None
+        leaves = targets.leaves
+        limits = np.where(is_crowded[leaves], _SMALL_LEAF, _LEAF_SIZE[self.d])
+        return build_tree(targets.points, limits.repeat(sizes[leaves]))
 
     def _background(self, x: np.ndarray, gradient: bool) -> np.ndarray:
         """What the periodic kernel has besides its images."""

@@ -24,6 +24,7 @@ UP, ACROSS, DOWN = range(3)
 
 # The rows of the table that describes the moves in the lanes.
 _COS_AZIMUTH, _SIN_AZIMUTH, _COS_POLAR, _SIN_POLAR, _RATIO_IN, _RATIO_OUT, _FACTOR, _ONE = range(8)
+_BLOCK = 16
 
 
 class Matrix(NamedTuple):
@@ -148,6 +149,33 @@ def _describe(
 
 
 @serial
+def _gather(series: np.ndarray, cells: np.ndarray, rows: np.ndarray) -> None:
+    """Put the series of each cell into a lane, a few rows at a time for the sake of the cache."""
+    for first in range(0, len(rows), _BLOCK):
+        top = np.uint64(min(first, len(rows) - _BLOCK))
+        for lane in range(len(cells)):
+            cell = np.uint64(cells[lane])
+            for j in range(np.uint64(_BLOCK)):
+                rows[top + j, lane] = series[cell, top + j]
+
+
+@serial
+def _scatter(rows: np.ndarray, factors: np.ndarray, cells: np.ndarray, series: np.ndarray) -> None:
+    """Add each lane to the series of its cell, in the order of the lanes."""
+    start = 0
+    while start < len(cells):
+        stop, cell = next_target(cells, start + 1), np.uint64(cells[start])
+        for j in range(0, len(rows), 2):
+            at = np.uint64(j)
+            cosine, sine = series[cell, at], series[cell, at + np.uint64(1)]
+            for lane in range(np.uint64(start), np.uint64(stop)):
+                cosine += factors[lane] * rows[at, lane]
+                sine += factors[lane] * rows[at + np.uint64(1), lane]
+            series[cell, at], series[cell, at + np.uint64(1)] = cosine, sine
+        start = stop
+
+
+@serial
 def _translate(
     move: Move,
     links: Links,
@@ -165,10 +193,7 @@ def _translate(
     for first in range(start, stop, LANES):
         last = min(first + LANES, stop)
         _describe(move, links, images, source, target, first, last, table, logs)
-        for lane in range(last - first):
-            cell = np.uint64(links.source[first + lane])
-            for j in range(size):
-                rows[j, lane] = source.series[cell, j]
+        _gather(source.series, links.source[first:last], rows)
         _turn(terms, rows, table, np.int64(_COS_AZIMUTH), -1.0, np.int64(_RATIO_IN))
         if move.is_planar:
             _multiply(move.axial, rows, other)
@@ -183,10 +208,7 @@ def _translate(
             _turn(terms, rows, table, np.int64(_COS_POLAR), -1.0, np.int64(_ONE))
             _multiply(move.swap, rows, other)
         _turn(terms, other, table, np.int64(_COS_AZIMUTH), 1.0, np.int64(_RATIO_OUT))
-        for lane in range(last - first):
-            cell, factor = np.uint64(links.target[first + lane]), table[_FACTOR, lane]
-            for j in range(size):
-                target.series[cell, j] += factor * other[j, lane]
+        _scatter(other, table[_FACTOR], links.target[first:last], target.series)
 
 
 @Loop
