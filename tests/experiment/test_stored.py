@@ -43,6 +43,13 @@ def revised(steps, scale=1.0):
     return experiment(langevin(Sinkhorn()), slanted, steps=steps, metrics=metrics)
 
 
+def own_estimate(steps):
+    """A user's metric, around an estimate whose value for this slanted cloud has changed."""
+    slanted = sf.laws.Normal().sample(80).reshape(40, 2) @ torch.tensor([[1, 1], [0, 0.1]]).double()
+    metrics = {"twice": lambda snapshot: 2 * sf.distances.entropy(snapshot.measure)}
+    return experiment(harmonic(1, 0.01), slanted, steps=steps, metrics=metrics)
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_sweep_of_uneven_runs_opens_whole(version):
     stored = sf.load(STORED / f"uneven-{version}.nc")
@@ -78,3 +85,10 @@ def test_a_checkpoint_of_version_1_is_extended_although_its_estimates_were_revis
     resumed, fresh = revised(4).run(checkpoint=path), revised(4).run()
     close(resumed.final.points, fresh.final.points, atol=1e-6)
     close(resumed["KL"].values[3:], fresh["KL"].values[3:], 1e-4)
+
+
+def test_so_is_one_whose_own_metric_calls_a_revised_estimate(tmp_path):
+    path = shutil.copy(STORED / "own-metric-checkpoint-1.nc", tmp_path)
+    resumed, fresh = own_estimate(4).run(checkpoint=path), own_estimate(4).run()
+    assert abs(resumed["twice"][0] - fresh["twice"][0]) > 0.01
+    close(resumed["twice"].values[3:], fresh["twice"].values[3:])

@@ -66,6 +66,8 @@ class Proof:
                 self._examine(seen.setdefault(id(item), item))
         if self._queue:
             self._fail(f"more than {MAX_OBJECTS:,} objects")
+        self.reached = seen.values()
+        """All that the items hold or name. The library's own functions are not looked into."""
 
     def is_current(self) -> bool:
         """Whether all that the items can read is still what it was."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from stochflow import compiler, distances
 from stochflow.errors import InputError
 from stochflow.experiment.results.provenance import first_difference
 from stochflow.experiment.results.result import Result
@@ -29,6 +30,7 @@ from stochflow.experiment.run.timetable import Plan
 from stochflow.integrators import State
 from stochflow.io.files import discard_drafts, require_writable
 from stochflow.laws import Measure
+from stochflow.metrics import KL, Entropy, FreeEnergy, Particles
 
 if TYPE_CHECKING:
     from stochflow.experiment.run.loop import Run
@@ -37,8 +39,12 @@ if TYPE_CHECKING:
 _FREE = ("steps", "seed", "device", "check_step", "stop", "metrics", "compiled")
 
 _REVISION = 2  # of the built-in estimates. Files from before 0.3.0 name none, and are of the first.
-_REVISED_METRICS = ("KL", "Entropy", "FreeEnergy", "Particles")
+_REVISED = (KL, Entropy, FreeEnergy, Particles, distances.kl, distances.entropy)
 _SLACK_BETWEEN_REVISIONS = 1e-5  # Iterations stop elsewhere: Sinkhorn's gradient moves by 1e-7.
+
+
+def _is_revised(item: object) -> bool:
+    return any(item is revised or type(item) is revised for revised in _REVISED)
 
 
 class Checkpoint(Terminable):
@@ -143,11 +149,12 @@ class Checkpoint(Terminable):
 
     def _revised_metrics(self, run: "Run") -> list[str]:
         """The metrics whose values may differ from the file's, though their parameters do not."""
-        stored = self.header["parameters"]["metrics"]
+        stored, metrics = self.header["parameters"]["metrics"], run.experiment.metrics
         return [
             name
             for name, now in run.parameters["metrics"].items()
-            if now["type"] in _REVISED_METRICS and not first_difference(stored[name], now)
+            if any(map(_is_revised, compiler.Proof(metrics[name]).reached))
+            and not first_difference(stored[name], now)
         ]
 
     def _require_same_metrics(self, run: "Run", names: list[str], slack: float) -> None:
