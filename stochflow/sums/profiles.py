@@ -36,21 +36,23 @@ _SINGULAR: dict[str, Callable[..., Any]] = {
 class Profile:
     """`leaves` gives the nodes that are known for any differences `[..., d]`."""
 
+    __slots__ = ("_leaves", "_nodes")  # they never change, and a run watches no private slot
+
     def __init__(self, root: Node, leaves: dict[Node, Callable[[np.ndarray], Any]]) -> None:
-        self.leaves, self.nodes = leaves, list(in_order([root], lambda node: node not in leaves))
+        self._leaves, self._nodes = leaves, list(in_order([root], lambda node: node not in leaves))
 
     @property
     def is_complete(self) -> bool:
         """Whether it is made of the leaves alone, by functions that this module knows."""
-        return all(node in self.leaves or node.op in _FUNCTIONS for node in self.nodes)
+        return all(node in self._leaves or node.op in _FUNCTIONS for node in self._nodes)
 
     def values(self, differences: np.ndarray) -> dict[Node, Any]:
         """The value of every node."""
         found: dict[Node, Any] = {}
         with np.errstate(all="ignore"):
-            for node in self.nodes:
-                if node in self.leaves:
-                    found[node] = self.leaves[node](differences)
+            for node in self._nodes:
+                if node in self._leaves:
+                    found[node] = self._leaves[node](differences)
                 else:
                     found[node] = _FUNCTIONS[node.op](*(found[a] for a in node.args))
         return found
@@ -63,8 +65,8 @@ class Profile:
         with np.errstate(all="ignore"):
             return not any(
                 _hides(node.op, [values[a] for a in node.args], cells_from_zero)
-                for node in self.nodes
-                if node not in self.leaves
+                for node in self._nodes
+                if node not in self._leaves
             )
 
 

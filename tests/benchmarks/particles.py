@@ -185,7 +185,7 @@ RACES = {
     "Gaussian MMD, N = 10⁴, d = 1": partial(gaussian, 1, 1000, 100),
     "Gaussian MMD, N = 10⁴, d = 2": partial(gaussian, 2, 200, 15),
     "Gaussian MMD, N = 10⁴, d = 3": partial(gaussian, 3, 200, 5),
-    "Gaussian MMD, N = 10⁴, d = 10": partial(gaussian, 10, 200, 2),
+    "Gaussian MMD, N = 10⁴, d = 10": partial(gaussian, 10, 100, 2),
     "A user's StationaryKernel, N = 10⁴, d = 1": partial(
         on_the_line, Cauchy(), lambda z: 2 * z / (1 + z * z) ** 2, 20
     ),

@@ -20,7 +20,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stochflow.compiler.graph.nodes import Node
 from stochflow.compiler.record.bytecode import reads
 from stochflow.compiler.record.clock import original
 from stochflow.compiler.record.trusted import FORBIDDEN_ATTRIBUTES, is_library, is_ours, is_trusted
@@ -29,7 +28,7 @@ MAX_OBJECTS = 5000
 
 _DATA = {type(None), type(...), bool, int, float, complex, str, bytes, range, slice}
 _DATA |= {torch.dtype, torch.device, torch.Size, torch.memory_format, torch.layout}
-_DATA |= {np.float64, np.float32, np.int64, np.bool_, Node}
+_DATA |= {np.float64, np.float32, np.int64, np.bool_}
 _PLAIN_BASES = (object, tuple, types.SimpleNamespace)
 _CALLABLES = (type, types.BuiltinFunctionType, types.MethodDescriptorType, np.ufunc, type(np.sum))
 _LIFE_CYCLE = """
