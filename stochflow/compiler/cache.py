@@ -64,17 +64,24 @@ class Cache:
         """`attempt()`, if that works and the subject's code cannot remember having been run."""
         if (proof := Proof(subject)).fault:
             return None
-        lasting, self.lasting = self.lasting, False  # one call repays no compilation
         try:
-            outcome = attempt()
+            with self.once():
+                outcome = attempt()
         except _WRONG_SIZE:  # any real error comes again with all the particles
             outcome = None
-        finally:
-            self.lasting = lasting
         if proof.is_current():
             return outcome
         proof.restore()
         return None
+
+    @contextlib.contextmanager
+    def once(self) -> Iterator[None]:
+        """For a call that will not be repeated, and so does not repay compiling its sums."""
+        lasting, self.lasting = self.lasting, False
+        try:
+            yield
+        finally:
+            self.lasting = lasting
 
     @property
     def routes(self) -> dict[str, str]:

@@ -7,7 +7,7 @@ from stochflow.experiment.run.variants import MISMATCH, Variants
 from stochflow.integrators import State
 
 _SHARE = 0.03  # of a run's time
-_FIRST_GUESS = 0.003  # seconds for one comparison
+_LEAST = 0.003  # seconds that a comparison is expected to take
 
 
 class Audit:
@@ -15,11 +15,12 @@ class Audit:
 
     def __init__(self, stepper: Stepper, others: list[Variants], start: tuple[int, State]) -> None:
         self.stepper, self.functions, self.trusted = stepper, [stepper.variants, *others], start
-        self._due = time.perf_counter() + _FIRST_GUESS / _SHARE
+        self._last, self._cost = time.perf_counter(), 0.0
 
     def passes(self, step: int, state: State) -> bool:
         """Compare if it is time to. Code that disagrees is dropped, and the run must go back."""
-        if (began := time.perf_counter()) < self._due or step == self.trusted[0]:
+        cost = self._cost or max(_LEAST, *(variants.check_seconds for variants in self.functions))
+        if (began := time.perf_counter()) < self._last + cost / _SHARE or step == self.trusted[0]:
             return True
         packing = self.stepper.packing(state)
         for variants in self.functions:
@@ -29,6 +30,6 @@ class Audit:
             if packing and is_current and not variants.matches_torch(packing, state, step):
                 variants.abandon(MISMATCH)
                 return False
-        now = time.perf_counter()
-        self.trusted, self._due = (step, state), now + (now - began) / _SHARE
+        self.trusted, self._last = (step, state), time.perf_counter()
+        self._cost = self._last - began
         return True

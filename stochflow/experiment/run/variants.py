@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -38,6 +39,7 @@ class Variants:
         self.programs: list[Program] = []
         self.proof = compiler.Proof(*model)
         self.obstacle = self.proof.fault
+        self.check_seconds = 0.0  # that the first comparison with torch took
         self._recordings, self._born = 0, math.inf
         self._retry: float = math.inf if self.obstacle else 0
 
@@ -78,8 +80,10 @@ class Variants:
                 self.obstacle, self._retry = str(error), 4 * step + 256
                 return
             del self.programs[_MAX_PROGRAMS:]
+            began = time.perf_counter()
             if not self.matches_torch(packing, state, step):
                 self.abandon(MISMATCH)
+            self.check_seconds = time.perf_counter() - began
             yield from self.programs[:1]
         if self.programs and step >= self._retry:
             self.obstacle = self.obstacle or "a value was beyond the range of a compiled function"
@@ -125,7 +129,9 @@ class Variants:
                     return True  # and if not, the model may read the number of particles
         if program.recording.largest > _HUGE or not (found := self.outputs(packing, state, step)):
             return True
-        return self._agree(packing, found, self.function(state, step, self.noise.at(step)), state)
+        with compiler.caching() as cache, cache.once():
+            expected = self.function(state, step, self.noise.at(step))
+        return self._agree(packing, found, expected, state)
 
     def _agree(
         self, packing: Packing, found: list[Tensor], expected: State | Tensor, before: State
