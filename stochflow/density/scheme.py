@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from stochflow.density.rates import Rates
 from stochflow.density.transport import CLOSED, PERIODIC, Transport
 from stochflow.dynamics import Dynamics, MeanFieldLangevin
 from stochflow.dynamics.calculus import has_potential, require_weighted
+from stochflow.dynamics.populations import Populations, by_name
 from stochflow.errors import InputError
 from stochflow.laws import Measure
 from stochflow.laws.convert import LawLike
@@ -68,7 +69,13 @@ class Scheme:
         return self.grid.room(self.space)
 
     def start(self, initial: LawLike) -> np.ndarray:
-        """The masses of the cells under an initial law."""
+        """The masses of the cells under an initial law, or under one for each population."""
+        if isinstance(self.dynamics, Populations) and isinstance(initial, Mapping):
+            laws, spaces = by_name("initial", initial, self.dynamics.names), self.dynamics.spaces
+            if len(laws) != self.grid.dimension:
+                raise InputError(f"the grid needs one axis for each of {self.dynamics.names}")
+            lines = (project(laws[n], self.grid.axis(k), spaces[n]) for k, n in enumerate(laws))
+            return functools.reduce(np.multiply.outer, lines).ravel()
         return project(initial, self.grid, self.space)
 
     def measure(self, masses: np.ndarray) -> Measure:

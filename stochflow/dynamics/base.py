@@ -85,6 +85,10 @@ class Dynamics(Derived):
         """Named parts of the whole state, such as velocities, for `metrics.Of` and the result."""
         return {}
 
+    def seen_by(self, name: str, parts: dict[str, Measure]) -> "Dynamics":
+        """A dynamics of one of the `parts` alone, which gives metrics their energy or target."""
+        raise NotImplementedError(f"{type(self).__name__} has parts, so it needs seen_by")
+
     def brownian_motions(self, t: float, mu: Measure) -> int:
         """The number m of Brownian motions that drive one particle."""
         return self.diffusion_matrix(t, mu).shape[-1] if self.noise == "matrix" else self._width(mu)

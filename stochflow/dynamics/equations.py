@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -173,8 +174,11 @@ class McKeanVlasov(SDE):
 
     def validate(self, t: float, mu: Measure) -> None:
         if isinstance(both := self.diffusion_function, _TwoNoises):
-            both.own.validate(t, mu)
-            both.common.validate(t, mu)
+            for name, part in (("diffusion", both.own), ("common_diffusion", both.common)):
+                part.validate(t, mu)
+                shape = np.shape(part.diffusion(t, mu))
+                if not fits(shape[: len(shape) - (part.noise == "matrix")], mu.points.shape):
+                    raise InputError(f"{name}: {ambiguous_matrix(shape, part.noise)}")
         super().validate(t, mu)
 
     def _evaluate(self, coefficient: Coefficient, t: float, mu: Measure) -> Any:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from stochflow.dynamics.base import Dynamics
 from stochflow.errors import InputError
-from stochflow.functionals import Functional
+from stochflow.functionals import Functional, Quadratic
 from stochflow.laws import Box, Euclidean, Law, Measure, Space, as_law
 from stochflow.laws.adoption import adopt, require_positive_density
 from stochflow.laws.convert import LawLike
@@ -180,6 +180,10 @@ class Underdamped(Dynamics):
         return {
             "velocity": Measure.unchecked(velocities, mu.weights, Euclidean(), mu.equal_weights)
         }
+
+    def seen_by(self, name: str, parts: dict[str, Measure]) -> Dynamics:
+        """The kinetic energy at the same temperature, whose stationary law is Maxwell's."""
+        return MeanFieldLangevin(Quadratic(1.0), temperature=self.overdamped.temperature)
 
     def drift(self, t: float, mu: Measure) -> Tensor:
         if mu.dimension % 2:

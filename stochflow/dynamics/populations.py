@@ -182,20 +182,18 @@ class Populations(Dynamics):
             for name, points in zip(shapes, mu.points.split(widths, -1), strict=True)
         }
 
-    def seen_by(self, name: str, measures: dict[str, Measure]) -> Dynamics:
+    def seen_by(self, name: str, parts: dict[str, Measure]) -> Dynamics:
         """The dynamics of one population, while the others keep these laws."""
         if name in self.energies:
             return MeanFieldLangevin(
-                _Energy(self.energies[name], name, {n: measures[n] for n in self._arguments[name]}),
+                _Energy(self.energies[name], name, {n: parts[n] for n in self._arguments[name]}),
                 temperature=self.temperatures[name],
                 space=self.spaces[name],
             )
 
         def among_all(coefficient: Coefficient) -> Coefficient:
             return (
-                (lambda t, x, _: coefficient(t, x, measures))
-                if callable(coefficient)
-                else coefficient
+                (lambda t, x, _: coefficient(t, x, parts)) if callable(coefficient) else coefficient
             )
 
         def thermal(t: float, x: Tensor, _: Measure) -> Number:
@@ -228,6 +226,13 @@ class Populations(Dynamics):
                 dynamics.drift(t, own)
             except InputError as error:
                 raise InputError(f"population {name!r}: {error}") from None
+            except (AttributeError, RuntimeError, TypeError) as error:
+                if name in self.energies:
+                    raise
+                raise InputError(
+                    f"population {name!r}: {error}. A coefficient takes (t, x, mu), where x is "
+                    '[..., N, d] and mu is a dict, as in mu["y"].mean()[..., None, :] - x'
+                ) from error
             except KeyError as error:
                 raise InputError(
                     f"population {name!r} asks for {error}, not in {self.names}"

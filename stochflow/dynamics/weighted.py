@@ -93,6 +93,9 @@ class Weighted(Dynamics):
     def parts(self, mu: Measure) -> dict[str, Measure]:
         return self.motion.parts(mu)
 
+    def seen_by(self, name: str, parts: dict[str, Measure]) -> Dynamics:
+        return self.motion.seen_by(name, parts)
+
     def observe(self, mu: Measure) -> Measure:
         return self.motion.observe(mu)
 

@@ -12,8 +12,9 @@ from stochflow.dynamics.populations import Shape, by_name
 from stochflow.errors import InputError
 from stochflow.experiment.starts import Start, start_of
 from stochflow.laws import Atoms, Law, Measure, Space
-from stochflow.metrics import Metric, Of, Snapshot
+from stochflow.metrics import Metric, Of
 from stochflow.metrics.base import MetricLike
+from stochflow.metrics.parts import OfAll
 from stochflow.numerics.noise import Noise
 
 
@@ -84,17 +85,6 @@ def _filled(given: Any, names: list[str]) -> Any:
     return dict.fromkeys(names) | dict(given) if isinstance(given, Mapping) else given
 
 
-@attrs.frozen(eq=False)
-class _OfAll:
-    """A user's metric, for which `snapshot.measure` is a dict of the populations."""
-
-    metric: MetricLike
-
-    def __call__(self, snapshot: Snapshot) -> Any:
-        measures: Any = snapshot.dynamics.parts(snapshot.measure)
-        return self.metric(attrs.evolve(snapshot, measure=measures))
-
-
 def metrics_of(metrics: dict[str, MetricLike]) -> dict[str, MetricLike]:
     """The metrics, none of which then sees the common cloud."""
     for name, metric in metrics.items():
@@ -106,4 +96,4 @@ def metrics_of(metrics: dict[str, MetricLike]) -> dict[str, MetricLike]:
                 f"the metric {name!r} must say which population it measures, as in "
                 f'sf.metrics.Of("x", sf.metrics.{type(metric).__name__}(...))'
             )
-    return {name: m if isinstance(m, Of | _OfAll) else _OfAll(m) for name, m in metrics.items()}
+    return {name: m if isinstance(m, Of | OfAll) else OfAll(m) for name, m in metrics.items()}

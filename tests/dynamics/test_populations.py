@@ -41,7 +41,12 @@ def test_a_game_settles_at_its_mixed_equilibrium(particles):
 
 
 def test_its_density_has_the_same_equilibrium():
-    law = sf.density.evolve(game(), sf.density.Grid([(-6, 6)] * 2, 96), NORMAL, [12.0])[0]
+    law = sf.density.evolve(
+        game(),
+        sf.density.Grid([(-6, 6)] * 2, 96),
+        {"x": NORMAL, "y": sf.laws.Normal(1, 0.5)},
+        [12.0],
+    )[0]
     close(law.mean(), [-0.2, -0.4], 0, 2e-3)
     close(law.variance(), [0.5, 0.5], 0, 1e-2)
 
@@ -104,6 +109,7 @@ def test_metrics_say_which_population_they_measure():
     close(result["mean"][:, -1].values, result.final["y"].mean())
     close(result["energy"].values, result["own"].values)
     close(result["own"][:, -1].values, payoff(**result.final))
+    assert result.routes["metric own"].startswith("compiled")
     assert result["film"].shape == (2, 21, 11, 1)
     assert [ax.get_title() for ax in result.plot_final().axes] == [
         "population = x",
@@ -124,6 +130,10 @@ def test_a_run_resumes_and_is_stored_and_swept_with_its_populations(tmp_path):
         assert other.final.keys() == {"x", "y"}
         close(other.final["y"].points, whole.final["y"].points, 1e-13)
         close(other["v"].values, whole["v"].values, 1e-13)
+
+
+def test_a_population_of_one_is_drawn():
+    assert len(play(particles={"x": 30, "y": 1}).run().plot_final().axes) == 2
 
 
 def test_a_gradient_reaches_through_a_game():
@@ -164,6 +174,11 @@ def test_it_passes_the_checks_of_a_dynamics():
                 Populations({"x": payoff, "y": lambda y: y.points.mean()}, 1), {"x": 9, "y": 4}
             ).run(),
             "population 'y': its energy ignores the weights",
+        ),
+        (lambda: Of("x", Mean), r"write Mean\(\)"),
+        (
+            lambda: play(Populations(drifts={"x": 0, "y": lambda t, x: x}, diffusion=1)).run(),
+            r"population 'y'.*takes \(t, x, mu\)",
         ),
         (lambda: play(metrics={"m": Mean()}), "must say which population"),
         (lambda: play(metrics={"m": Of("z", Mean())}).run(), "'z'"),

@@ -19,7 +19,7 @@ def test_velocities_reach_metrics_results_and_files(tmp_path):
 
 
 def test_a_metric_with_an_algorithm_of_its_own_sees_the_velocities_at_every_record():
-    metrics = {"w": sf.metrics.Of("velocity", sf.metrics.Wasserstein(sf.laws.Normal()))}
+    metrics = {"w": sf.metrics.Of("velocity", sf.metrics.Wasserstein())}
     run = experiment(sf.dynamics.Underdamped(sf.functionals.Quadratic(4), 1.0, 1.0), steps=150)
     result = run.replace(metrics=metrics, particles=50).run()
     close(result["w"][-1].values, sf.distances.wasserstein(result.velocities, sf.laws.Normal()))

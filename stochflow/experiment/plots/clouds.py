@@ -23,6 +23,8 @@ _DOTS = 5000
 def final_clouds(result: Contents, density: Law | None) -> Figure:
     """One panel for each run and population, with its first replica and two coordinates."""
     runs = [(point | own, run, mu) for point, run in result.points() for own, mu in _finals(run)]
+    if not runs and "final__exit_times" in result.variables:
+        raise InputError("no particle is left inside; draw a histogram of result.exit_times")
     if not 0 < len(runs) <= 4 * MAX_ROWS:
         raise InputError(f"there are {len(runs)} clouds to draw; pick some with result.sel(...)")
     inner = len(list(result.axes.values())[-1]) if len(result.axes) > 1 else 0
@@ -34,7 +36,8 @@ def final_clouds(result: Contents, density: Law | None) -> Figure:
         x = mu.points.numpy(force=True)
         target = run.variables.get("target__points", ((), x[:0]))[1] if density is None else x[:0]
         limits = _limits(
-            np.concatenate([x[by_weight(mu.weights.cpu(), mu.size)], target]), mu.space.period
+            np.concatenate([x[by_weight(mu.weights.cpu(), mu.size).numpy()], target]),
+            mu.space.period,
         )
         _cloud(ax, x, mu.weights.numpy(force=True), limits, density)
         if len(target) and "target__density" in run.variables:

@@ -53,6 +53,8 @@ def time_average(
     start = default_burn_in(run) if burn_in is None else finite("burn_in", burn_in)
     x = _by_replica(records.sel(time=slice(start, None)))
     replicas, n = x.shape[:2]
+    if "final__exit_times" in run.variables and np.isnan(x).any():
+        raise InputError(f"{records.name!r} has no average: too few particles are left inside")
     if n * replicas < 4 or not np.isfinite(x).all():
         raise InputError(
             f"{records.name!r} needs finite records from t = {start:g} on; the run ends at t = "

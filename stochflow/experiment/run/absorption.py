@@ -19,6 +19,7 @@ from stochflow.errors import InputError
 from stochflow.integrators import Integrator, State
 from stochflow.laws import Box, Measure
 from stochflow.metrics import Snapshot
+from stochflow.numerics.inputs import Number
 from stochflow.numerics.noise import Noise
 
 EXITS = "exit_times"
@@ -44,7 +45,9 @@ def stopped(snapshot: Snapshot) -> Measure:
     if not (mu := snapshot.measure).space.absorbs:
         return mu
     exits = snapshot.extras.get(EXITS, torch.full_like(mu.weights, math.inf))
-    points = torch.cat([mu.points, exits.clamp(max=snapshot.time)[..., None]], -1)
+    # While exits are rare, the time inside has no spread to judge by. Fixed factors give it one.
+    factors = 0.5 + torch.arange(mu.size).to(exits) * 0.618034 % 1
+    points = torch.cat([mu.points, (exits.clamp(max=snapshot.time) * factors)[..., None]], -1)
     return Measure.unchecked(points, torch.full_like(exits, 1 / mu.size), mu.space, True)
 
 
@@ -81,8 +84,8 @@ class Absorption:
         mu, exits, dt = state.measure, state.extras[EXITS], noise.dt
         felt = survivors(mu, exits) if self.dynamics.interacts else mu
         after = free(State(felt, {k: x for k, x in state.extras.items() if k != EXITS}))
-        variance = heat(self.dynamics, self.dynamics.diffusion(t + dt / 2, felt), mu.points) * dt
-        points, share = self._first_touch(mu.points, after.measure.points, variance, noise)
+        sigma = self.dynamics.diffusion(t + dt / 2, felt)
+        points, share = self._first_touch(mu.points, after.measure.points, sigma, noise)
         is_inside = exits.isinf()
 
         def frozen(old: Tensor | None, new: Tensor) -> Tensor:
@@ -98,13 +101,14 @@ class Absorption:
         return State(mu.with_points(frozen(mu.points, points)), extras, drift)
 
     def _first_touch(
-        self, start: Tensor, end: Tensor, variance: Tensor, noise: Noise
+        self, start: Tensor, end: Tensor, sigma: Number, noise: Noise
     ) -> tuple[Tensor, Tensor]:
         """Where each path stops, and after what share of the step: infinite if it goes on."""
         hidden = (0, start.shape[-1] - self.positions)
         low, high = self.box.walls(start[..., : self.positions])
         low, high = pad(low, hidden, value=-math.inf), pad(high, hidden, value=math.inf)
-        u = noise.uniform("wall", start.shape[-2:])
+        variance = heat(self.dynamics, sigma, start) * noise.dt
+        u, z, choice = self._draws(start, sigma, noise)
 
         def touches(wall: Tensor, u: Tensor, is_beyond: Tensor) -> Tensor:
             return is_beyond | (u < torch.exp(-2 * (start - wall) * (end - wall) / variance))
@@ -112,21 +116,38 @@ class Absorption:
         at_low, at_high = touches(low, u, end <= low), touches(high, 1 - u, end >= high)
         is_lower = at_low & ~(at_high & (high - start < start - low))
         wall = torch.where(is_lower, low, high)
-        shares = _passage((start - wall).abs(), (end - wall).abs(), variance, noise)
+        shares = _passage((start - wall).abs(), (end - wall).abs(), variance * z**2, choice)
         shares = torch.where((at_low | at_high) & end.isfinite(), shares, math.inf)
         share = shares.amin(-1, keepdim=True)
         there = torch.where(shares == share, wall, torch.lerp(start, end, share).clamp(low, high))
         return torch.where(share < math.inf, there, end), share[..., 0]
 
+    def _draws(self, x: Tensor, sigma: Number, noise: Noise) -> tuple[Tensor, Tensor, Tensor]:
+        """A uniform number for each coordinate's touch, and a normal and a uniform for its time.
 
-def _passage(a: Tensor, b: Tensor, variance: Tensor, noise: Noise) -> Tensor:
+        They are correlated as the noise is, so that paths with one Brownian motion touch together.
+        """
+        dynamics = self.dynamics
+        if dynamics.noise == "diagonal":
+            z, choice = noise.normal("passage", x.shape[-2:-1]), noise.uniform("passage")
+            return noise.uniform("wall", x.shape[-2:]), z[..., None], choice[..., None]
+        shape, size = noise.unit_increment().shape[-2:], heat(dynamics, sigma, x).sqrt()
+        wall, z, choice = (
+            dynamics.diffuse(torch.zeros_like(x), sigma, noise.normal(stream, shape))
+            / size.masked_fill(size == 0, 1)
+            for stream in ("wall", "passage", "choice")
+        )
+        return torch.erfc(wall / math.sqrt(2)) / 2, z, torch.erfc(choice / math.sqrt(2)) / 2
+
+
+def _passage(a: Tensor, b: Tensor, square: Tensor, u: Tensor) -> Tensor:
     """The share of a step after which a bridge first touches a wall, given that it does.
 
     Its ends are a and b from the wall. The odds of the share are inverse Gaussian, and are drawn by
-    the method of Michael, Schucany and Haas (1976). With no noise, the path is a straight line.
+    the method of Michael, Schucany and Haas (1976), from the `square` of a fresh step of the noise
+    and a uniform u. With no noise, the path is a straight line.
     """
-    z, u = noise.normal("passage", a.shape[-2:-1]), noise.uniform("passage")
-    h = variance * z[..., None] ** 2 / (2 * a)
+    h = square / (2 * a)
     c = b + h + (h * (h + 2 * b)).sqrt()
-    share = torch.where(u[..., None] * (c + b) <= c, a / (a + c), a * c / (a * c + b * b))
+    share = torch.where(u * (c + b) <= c, a / (a + c), a * c / (a * c + b * b))
     return torch.where(a > 0, share, 0)

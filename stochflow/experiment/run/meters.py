@@ -40,7 +40,7 @@ def evaluate(name: str, metric: MetricLike, snapshot: Snapshot) -> Tensor:
     if (extinct := is_extinct(snapshot)) is None:
         return value
     value = value if value.is_floating_point() else value.double()
-    return value.masked_fill(extinct.view(*batch, *[1] * (value.ndim - len(batch))), torch.nan)
+    return value.masked_fill(extinct.view([*batch, *[1] * (value.ndim - len(batch))]), torch.nan)
 
 
 class Meter:

@@ -89,6 +89,21 @@ def test_a_path_with_no_noise_in_its_position_stops_where_its_line_meets_the_wal
     assert np.allclose(result.exit_times, np.where(expected < 3, expected, np.inf))
 
 
+def test_a_metric_that_is_one_number_needs_no_replicas():
+    metrics = {"square": sf.metrics.Expectation(lambda x: x.square().sum(-1))}
+    result = experiment(BROWNIAN, 0.0, particles=50, metrics=metrics).run()
+    close(result["square"][-1].values, result.final.integrate(result.final.points[:, 0] ** 2))
+
+
+def test_paths_with_one_brownian_motion_touch_together():
+    diagonal = sf.dynamics.SDE(0.0, [1.0, -1.0], "scalar", space=INTERVAL)
+    run = experiment(diagonal, [[0.0, 0.0]], particles=20_000, dt=0.04, steps=300)
+    assert within_errors(run.run().exit_times.values, 1.0)
+    flock = sf.dynamics.McKeanVlasov(0.0, 0.0, common_diffusion=1.0, space=INTERVAL)
+    times = experiment(flock, 0.0, particles=5, dt=0.1, replicas=200).run().exit_times
+    assert np.allclose(times, times[:, :1])
+
+
 def test_a_step_as_wide_as_the_box_is_refused():
     with pytest.raises(sf.RunError, match="too large"):
         experiment(BROWNIAN, 0.0, particles=5000, dt=4.0, steps=5).run()

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import weakref
 
@@ -82,3 +83,11 @@ def test_a_model_with_effects_is_never_run_again():
     before = len(calls)
     result.final.mean().sum().backward()
     assert len(calls) == before
+
+
+@pytest.mark.parametrize(("smoothing", "jumps"), [(0.0, True), (1e-3, False)])
+def test_a_gradient_across_a_jump_of_the_force_is_refused(smoothing, jumps):
+    tilt = parameter(0.0)
+    energy = sf.functionals.Potential(lambda x: ((x**2 + smoothing).sqrt() - tilt * x).sum(-1))
+    with pytest.raises(sf.RunError, match="jumps near") if jumps else contextlib.nullcontext():
+        assert experiment(langevin(energy)).run(differentiable=True).final.points.requires_grad

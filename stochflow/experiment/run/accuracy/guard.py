@@ -7,6 +7,7 @@ from stochflow.density.breaks import breaks
 from stochflow.dynamics import Dynamics
 from stochflow.dynamics.calculus import few_particles, heat
 from stochflow.errors import RunError
+from stochflow.experiment.run.accuracy.jumps import jump_in
 from stochflow.experiment.run.accuracy.limited import STRAINED, LimitedHeun
 from stochflow.experiment.run.accuracy.shadow import Shadow
 from stochflow.experiment.run.course import Course
@@ -46,6 +47,8 @@ class Guard:
         if step:
             with torch.no_grad():
                 self._seeded(step, self._check, step, state, is_last)
+        if step and is_last and self.experiment.check_step and state.measure.points.requires_grad:
+            self._seeded(step, self._require_smooth, step, state)
         self.resume(step)
 
     def _check(self, step: int, state: State, is_last: bool) -> None:
@@ -71,6 +74,16 @@ class Guard:
                 self._verdict = _GROWTH * step
                 self._judge(step, t)
 
+    @torch.no_grad()
+    def _require_smooth(self, step: int, state: State) -> None:
+        t = self.course.timetable.time(step) - self.course.timetable.width(step - 1) / 2
+        if place := jump_in(self.course.dynamics, t, state.measure):
+            raise RunError(
+                f"the drift jumps near {[round(x, 4) for x in place]!s:.80}, so a gradient through "
+                "the run would not be that of the law; smooth it, as with tanh(x / ε) for sign(x). "
+                "For the derivative of these very paths, set check_step=False"
+            )
+
     def _judge(self, step: int, t: float) -> None:
         course = self.course
         assert course.screen
@@ -79,7 +92,9 @@ class Guard:
             found = breaks(course.dynamics, course.setting.start, t, by_torch=False)
         has_pulse = (np.diff(found) < 3 * course.timetable.width(0)).any()
         self.summary = "screened, with no sign of a gross error"
-        if loudness >= 1 or has_pulse or course.absorption:  # the screen does not see exits
+        # The screen does not see exits. Under common noise, a pilot has too few of them to judge.
+        has_exits = course.absorption and not course.dynamics.shared
+        if loudness >= 1 or has_pulse or has_exits:
             shadow = Shadow(course, step, found)
             if fault := shadow.fault(loudness):
                 raise RunError(self._too_large(fault))
