@@ -67,5 +67,5 @@ def gradient():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["populations", "exits", "gradient"]:
+    for name in sys.argv[1:] or ["gradient", "populations", "exits"]:  # a child inherits the peak
         globals()[name]()

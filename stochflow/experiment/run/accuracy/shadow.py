@@ -108,7 +108,7 @@ class Shadow:
                 "its spread"
             )
             # A pilot that is much quieter than the run has missed its rare events.
-            if fault or (bound < _NEVER and own > loudness / 4):
+            if fault or (bound < _NEVER and (loudness < 1 or own > loudness / 4)):
                 return fault
             size = min(8 * max(size, count(mu)), max(total, _SIZES[2]))
         return None
