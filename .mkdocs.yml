@@ -23,6 +23,8 @@ nav:
   - Particles and densities:
       - experiments.md
       - steps.md
+      - sampling.md
+      - weights.md
       - components.md
       - systems.md
       - extending.md
@@ -50,6 +52,8 @@ nav:
       - tutorials/game.md
       - tutorials/keller-segel.md
       - tutorials/bayes.md
+      - tutorials/evidence.md
+      - tutorials/birth-death.md
       - tutorials/annealing.md
       - tutorials/plugin.md
   - Reference:

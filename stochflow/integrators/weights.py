@@ -58,7 +58,8 @@ def tilted(mu: Measure, exponent: Tensor) -> tuple[Measure, Tensor]:
 def grown(state: State, exponent: Tensor, t: float) -> State:
     """The state with `tilted` weights, and Z brought up to date."""
     old, (mu, gain) = state.extras, tilted(state.measure, exponent)
-    if ((exponent == -math.inf) | (state.measure.weights == 0)).all(-1).any():
+    is_dead = (exponent == -math.inf) | (state.measure.weights == 0)
+    if is_dead.all(-1).any() and mu.points.isfinite().all():
         raise RunError(
             f"the weights collapsed at t = {t:g}: the rate killed every particle; use more "
             "particles or a shorter step, or start where the rate is finite"

@@ -23,15 +23,14 @@ from stochflow.experiment.results.diagnostics import effective_size, normal_scor
 from tests.posteriors import gibbs
 
 
-def ours(target, chains, warmup, draws, thin=1, **options):
+def ours(target, chains, warmup, draws, **options):
     experiment = sf.Experiment(
         gibbs(target.ours),
         sf.laws.Normal(),
         dimension=target.dimension,
         particles=chains,
         dt=0.1,
-        steps=warmup + thin * draws,
-        record_every=thin,
+        steps=warmup + draws,
         integrator=sf.integrators.HMC(warmup, **options),
     )
     experiment.replace(steps=3, integrator=sf.integrators.HMC(1, **options)).run()
@@ -140,7 +139,6 @@ RACES = {
     "Eight schools": (
         targets.schools,
         [
-            form(ours, 2048, 100, 500, thin=6),
             form(ours, 2048, 100, 800),
             form(chees, 64, 200, 15_000),
             form(windowed, 256, 500, 5000, leaps=6),
@@ -193,7 +191,7 @@ def main(words):
     for name, (build, forms) in RACES.items():
         if not words or any(word in name for word in words):
             for label, sampler in forms:
-                seconds, bulk, tail = measure(sampler(build()), 3)
+                seconds, bulk, tail = measure(sampler(build()), 2)
                 print(
                     f"| {name} | {label} | {seconds:.2f} | {bulk:,.0f} | {tail:,.0f} |", flush=True
                 )

@@ -147,6 +147,7 @@ def test_the_gradient_of_log_z_passes_through_resampling():
         (FeynmanKac(harmonic(), lambda t, x, mu: (0 * x**2).log()), "killed every particle"),
         (FeynmanKac(harmonic(), lambda t, x, mu: x.sum()), "one value for each particle"),
         (FeynmanKac(harmonic(), lambda t, x: x), r"function of \(t, x, mu\)"),
+        (tilted(1, SDE(lambda t, x: -1e3 * x**3, 1)), "particles became infinite or NaN"),
         (tilted(1e4), "weights collapsed onto 1.0 of the 500 particles"),
         (tilted(100, SDE(0, 0)), "copies of about"),
     ],

@@ -62,7 +62,7 @@ def time_average(
         )
     if "mixing__draws" in run.variables:
         counts = kept_draws(run, start).divergences
-        if counts is not None and (fault := too_divergent(counts.sum(), counts.size)):
+        if counts is not None and (fault := too_divergent(int(counts.sum()), counts.size)):
             raise InputError(f"the average of {name!r} would be biased: {fault}")
     _require_agreement("replicas", _between_replicas(x), name, start)
     _require_agreement("particles' chains", _between_chains(run, name, start), name, start)

@@ -43,7 +43,7 @@ class Draws:
         shape = (rows, *mu.batch, mu.dimension, self.chains)
         require_memory("the draws", 8 * int(np.prod(shape)), "raise record_every")
         self._points = np.empty(shape, mu.points.numpy(force=True).dtype)
-        self._divergences = np.empty((rows, *mu.batch, self.chains), np.int32)
+        self._divergences = np.empty((rows, *mu.batch, self.chains), np.float32)
 
     def _count(self, step: int) -> int:
         return max(step // self._every - self._skipped, 0)
