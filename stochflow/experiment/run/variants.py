@@ -26,7 +26,8 @@ _FREE_RECORDINGS = 12
 _NUMBERS_A_RECORDING = 2e5  # torch steps through about so many in the time of one recording
 _STEP_OVERHEAD = 2000  # and the fixed cost of its step is worth so many
 _SAMPLE = 96  # particles on which a large program is compared with torch
-_LARGE, _HUGE = 2**17, 2**24  # elements of an array that torch would make
+# Elements of an array that torch would make. Up to the first, torch beats compiling for a sample.
+_LARGE, _HUGE = 2**20, 2**24
 
 
 class Variants:
