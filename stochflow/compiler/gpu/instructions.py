@@ -102,7 +102,7 @@ class Function:
         self.block.lines.append("tl.debug_barrier()")
 
     @contextlib.contextmanager
-    def loop(self, start: Any, stop: Any, stride: Any, options: str = "") -> Iterator["Value"]:
+    def loop(self, start: Any, stop: Any, stride: Any) -> Iterator["Value"]:
         """A loop, and its counter."""
         outer, body = self.block, Block(self, self.block)
         self.block, counter = body, body.variable(I32)
@@ -110,7 +110,7 @@ class Function:
         if (doubt := body.doubt()) is not None:
             body.fold(doubt, 0, operator.or_).doubt()
         self.block = outer
-        outer.lines.append(f"for {counter} in tl.range({start}, {stop}, {stride}{options}):")
+        outer.lines.append(f"for {counter} in tl.range({start}, {stop}, {stride}):")
         outer.lines += [f"    {line}" for line in body.lines]
 
 

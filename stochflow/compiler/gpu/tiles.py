@@ -13,7 +13,7 @@ from typing import NamedTuple
 from stochflow.compiler.graph.nodes import Node
 from stochflow.compiler.graph.schedule import Loop
 
-# These were timed on an H100, with tests/benchmarks/gpu.
+# Chosen from the registers and instructions of builds for an H100, and not from timings.
 _THREADS = 128
 _WARP = 32
 _ROWS_A_THREAD = 4  # in a tile with columns
@@ -21,7 +21,7 @@ _LONG = 512  # iterations, from which a loop is shared however many rows there a
 _FEW_ROWS = 2**14  # do not fill the card by themselves
 _SHORTEST_PRODUCT = 16
 WHOLE_PRODUCT = 128  # terms that one instruction takes
-PRODUCT = {"rows": 32, "columns": 64, "depth": 32, "warps": 4}
+_PRODUCT_ROWS, _PRODUCT_COLUMNS, _PRODUCT_DEPTH = 32, 64, 32
 
 
 class Tile(NamedTuple):
@@ -47,7 +47,7 @@ def tile_for(loop: Loop, replicas: int) -> Tile:
         return Tile(1, warps=1)
     if products := _products(loop, loop.axis):
         across = frozenset([*products, *_long_loops(loop, _WARP, products)])
-        return Tile(PRODUCT["rows"], PRODUCT["columns"], PRODUCT["warps"], across, PRODUCT["depth"])
+        return Tile(_PRODUCT_ROWS, _PRODUCT_COLUMNS, across=across, depth=_PRODUCT_DEPTH)
     if long := _long_loops(loop, _WARP if loop.extent * replicas < _FEW_ROWS else _LONG, []):
         return Tile(_ROWS_A_THREAD * _THREADS // _WARP, _WARP, across=frozenset(long))
     return Tile(_THREADS)

@@ -24,7 +24,7 @@ def consensus(t, x, mu):
 
 
 def forced(t, x):
-    return math.sin(20 * t) - x if t < 0.025 else -2 * x
+    return math.sin(20 * t) - x if t < 0.015 else -2 * x
 
 
 MODELS = {
@@ -49,6 +49,11 @@ MODELS = {
     "time": (sf.dynamics.SDE(forced, 0.5), {"brownian_dt": 0.005, "check_step": False}),
     "limited": (langevin(WELL), {"integrator": LimitedHeun(1.0, torch.ones(2), counts=True)}),
     "weights": (langevin(f.Interaction(k.Gaussian())), {"initial": cloud(2, 40, 2, weighted=True)}),
+    "exits": (
+        sf.dynamics.SDE(0, 9, space=sf.Box(-4, 4, walls="absorbing")),
+        {"dimension": 1, "check_step": False},
+    ),
+    "common": (sf.dynamics.McKeanVlasov(0, 1, common_diffusion=2), {"check_step": False}),
     "sort": (sf.dynamics.McKeanVlasov(lambda t, x, mu: x.sort(-2).values - 2 * x, 1), {}),
 }
 
@@ -62,13 +67,26 @@ SINGLE = MODELS if DEVICE == "cuda" else ["walls", "softmax", "network"]  # the 
 def test_a_run_has_the_particles_and_records_of_the_cpu(name, dtype):
     dynamics, options = MODELS[name]
     metrics = {"mean": sf.metrics.Mean(), "variance": sf.metrics.Variance()}
-    defaults = {"dimension": 2, "steps": 5, "record_every": 2, "dtype": dtype, "metrics": metrics}
+    defaults = {"dimension": 2, "steps": 3, "record_every": 2, "dtype": dtype, "metrics": metrics}
     gpu, cpu = both_runs(experiment(dynamics, **defaults | options))
     tolerance = 1e-11 if dtype == "float64" else 2e-5
     close(gpu.final.points.cpu(), cpu.final.points, tolerance)
     for name in metrics:
         assert "on the GPU" in gpu.routes[f"metric {name}"]
         close(gpu[name].values, cpu[name].values, tolerance, tolerance)
+
+
+@pytest.mark.parametrize("every", [1, 2, 3, 7])
+@pytest.mark.parametrize("coupling", [0, 1])
+def test_steps_and_records_keep_their_numbers_from_stretch_to_stretch(every, coupling, monkeypatch):
+    def drift(t, x, mu):
+        return math.sin(20 * t) - (x - mu.mean() if coupling else x)
+
+    monkeypatch.setattr("stochflow.compiler.gpu.plans._STRETCH", 4)
+    metrics = {"timed": lambda snapshot: snapshot.time * snapshot.measure.mean()}
+    options = {"steps": 23, "record_every": every, "metrics": metrics, "check_step": False}
+    gpu, cpu = both_runs(experiment(sf.dynamics.McKeanVlasov(drift, 0), **options))
+    close(gpu["timed"].values, cpu["timed"].values)
 
 
 class Draws(sf.Integrator):

@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import stochflow as sf
-from stochflow import compiler
+from stochflow import compiler, registry, sums
 from stochflow import functionals as f
 from stochflow import kernels as k
 from stochflow import metrics as m
@@ -47,6 +47,29 @@ class HostWatch(TorchDispatchMode):
 
 def dimension(dynamics):
     return getattr(getattr(dynamics, "functional", None), "dimension", 2)
+
+
+@pytest.mark.parametrize(("dynamics", "name"), RUNS)
+def test_a_step_in_torch_neither_reads_from_the_device_nor_copies_to_it(dynamics, name):
+    integrator = registry.instance("integrator", name)
+    mu = cloud(0, 9, dimension(dynamics), batch=(2,), space=dynamics.space)
+    mu = dynamics.lift(mu, sf.Noise(0, mu.points))
+    with torch.no_grad(), compiler.Cache().opened(), pytest.MonkeyPatch.context() as patch:
+        start = integrator.start(dynamics, mu, noise := sf.Noise(0, mu.points, 0.01))
+        integrator.step(dynamics, start, 0.0, 0.01, noise)  # makes the checks that need values
+        examine, like = sums.examine, mu.points.to("meta")
+        patch.setattr(
+            sums,
+            "examine",
+            lambda k, x, **more: examine(k, torch.empty(x.shape).double(), **more),
+        )
+        extras = {key: value.to("meta") for key, value in start.extras.items()}
+        state, noise = sf.State(mu.like(like), extras), sf.Noise(0, like, 0.01)
+        for noise.step in range(2):
+            with HostWatch(like.device) as watch:
+                state = integrator.step(dynamics.minibatch(noise), state, 0.0, 0.01, noise)
+    assert watch.touches == []
+    assert state.measure.points.is_meta
 
 
 def test_the_loop_reads_nothing_between_records():
