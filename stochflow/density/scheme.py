@@ -42,6 +42,10 @@ class Scheme:
                 f"the dynamics has {dynamics.dimension} coordinates, but the grid has "
                 f"{grid.dimension}"
             )
+        if dynamics.weighted:
+            raise InputError(
+                f"a density on a grid does not follow {type(dynamics).__name__}; run particles"
+            )
         if dynamics.shared:
             raise InputError("under common noise the density is itself random; run particles")
         point = grid.measure(np.ones(1), dynamics.space).with_points(grid.points[:1])

@@ -12,6 +12,7 @@ from stochflow.laws.adoption import adopt, require_positive_density
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.laws.measure import joint_batch
 from stochflow.numerics.memo import per_run
+from stochflow.numerics.inputs import placed
 from stochflow.validation import of_type
 
 
@@ -23,7 +24,8 @@ def mmd2(mu: LawLike, nu: LawLike, kernel: Kernel, *, unbiased: bool = False) ->
     """
     mu, nu = pair(mu, nu)
     nu, kernel = as_measure(nu, "nu, for the MMD,"), of_type("kernel", kernel, base=Kernel)
-    nu = nu.like(mu.points)
+    atoms, masses = (placed(part, mu.points) for part in (nu.points, nu.weights))
+    nu = Measure.unchecked(atoms, masses, nu.space, nu.equal_weights)
     if unbiased:
         across = mu.expand((both := kernel.convolve(nu, mu.points)).shape[:-1]).integrate(both)
         return _without_diagonal(kernel, mu) + _without_diagonal(kernel, nu) - 2 * across

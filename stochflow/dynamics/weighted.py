@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from stochflow.dynamics.base import Dynamics
+from stochflow.dynamics.populations import Populations
 from stochflow.errors import InputError
 from stochflow.laws import Measure, Space
 from stochflow.numerics.inputs import Number, real, tensor_like
@@ -85,8 +86,7 @@ class Weighted(Dynamics):
     def lift(self, mu: Measure, noise: Noise) -> Measure:
         if mu.size == 1:
             raise InputError(
-                f"{type(self).__name__} shifts weight between particles, so it needs an Experiment "
-                "with at least two; a density on a grid does not follow it"
+                f"{type(self).__name__} shifts weight between particles, so it needs at least two"
             )
         return self.motion.lift(mu, noise)
 
@@ -117,6 +117,8 @@ class FeynmanKac(Weighted):
                 f"{type(self.motion).__name__} has weights already; add the two rates in one "
                 "FeynmanKac"
             )
+        if isinstance(self.motion, Populations):
+            raise InputError("populations have equal weights, so FeynmanKac cannot tilt them")
 
     def growth(self, t: float, mu: Measure) -> Tensor:
         x, rate = mu.points, real("the rate", self.rate(t, mu.points, mu))

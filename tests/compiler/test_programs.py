@@ -82,6 +82,14 @@ def test_a_run_of_a_random_drift_is_torchs_far_from_its_start(indices, d, dtype)
     close(result.final.points, plain.final.points, 1e-9 if dtype == "float64" else 1e-3)
 
 
+def test_torch_can_be_called_on_an_array_too_large_to_compute_while_recording():
+    def f(x):
+        return (2 * x).sort(0).values
+
+    x = points(0, None, 70_000, 1)
+    close(program(f, x)([x])[0], f(x))
+
+
 class Clipped(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):

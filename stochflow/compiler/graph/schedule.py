@@ -10,12 +10,15 @@ from collections.abc import Iterator
 import attrs
 
 from stochflow.compiler.graph.buffers import Sizes, access
-from stochflow.compiler.graph.hoisting import entry, hoisted, table_for
+from stochflow.compiler.graph.hoisting import cost, entry, hoisted, table_for
 from stochflow.compiler.graph.nodes import FUNCTIONS, LOOPS, REDUCTIONS, Node
 
 MAX_KEPT = 2**21
 """The numbers that one value may occupy so that a later loop need not compute it again. A value
 for each coordinate of each particle is kept at any size."""
+
+_CACHED = 2**18  # numbers that stay in the cache, beside the state
+_FEW = 4  # operations
 
 
 @attrs.define(eq=False)
@@ -141,4 +144,10 @@ class _Scheduler:
 
     def _fits(self, node: Node, axes: tuple[Node, ...]) -> bool:
         size = math.prod(axis.extent for axis in axes) * (self.sizes.replicas or 1)
+        if (
+            size > _CACHED
+            and node.op in FUNCTIONS
+            and all(cost(x, _FEW) <= _FEW for x in node.args)
+        ):
+            return False  # one function costs less than a trip to memory and back
         return len(axes) == 1 or size <= MAX_KEPT or node.op == "load"

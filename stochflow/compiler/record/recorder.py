@@ -264,6 +264,7 @@ class Recorder(TorchDispatchMode):
             raise Unsupported(f"the size of the result of {name} depends on the particles")
         call = self._arguments(op, f"{name.strip('_')}{location()}", args, kwargs)
         arguments, options = mapped(Tensor, self.values, (args, kwargs))
+        self.calls.append(call)  # only now, since working out those values runs the earlier calls
         result = op(*arguments, **options)
         if not isinstance(result, Tensor | tuple | list | None):
             raise Unsupported(f"it branches on {name}")
@@ -279,7 +280,7 @@ class Recorder(TorchDispatchMode):
         self, function: Callable, label: str, shape: tuple[int, ...], *args: Tensor
     ) -> Tensor:
         """The result of a function that is not recorded, but called at every step."""
-        call = self._arguments(function, label, args, {})
+        self.calls.append(call := self._arguments(function, label, args, {}))
         with self.paused():
             return self.fresh(self._result(call, shape, args[0].dtype), None, args[0].device)
 
@@ -298,8 +299,7 @@ class Recorder(TorchDispatchMode):
 
         sources: list[Array] = []
         args, kwargs = mapped(Tensor, argument, (args, kwargs))
-        self.calls.append(Call(function, label, args, kwargs, sources))
-        return self.calls[-1]
+        return Call(function, label, args, kwargs, sources)
 
     def _result(self, call: Call, shape: tuple[int, ...], dtype: torch.dtype) -> Array:
         require_dtype(dtype)
