@@ -11,8 +11,8 @@ from stochflow.laws import Law, Measure, Space, as_law
 from stochflow.laws.adoption import adopt, require_positive_density
 from stochflow.laws.convert import LawLike, as_measure
 from stochflow.laws.measure import joint_batch
-from stochflow.numerics.memo import per_run
 from stochflow.numerics.inputs import placed
+from stochflow.numerics.memo import per_run
 from stochflow.validation import of_type
 
 
