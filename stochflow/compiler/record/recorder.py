@@ -50,7 +50,7 @@ class Recorder(TorchDispatchMode):
         self.ledger = Ledger()
         self.guards: list[Guard] = []
         self.calls: list[Call] = []
-        self.largest = 0
+        self.largest, self.rounding = 0, 0.0
         self.failure: Unsupported | None = None
         self.is_paused = False
         self._operations = 0
@@ -155,6 +155,8 @@ class Recorder(TorchDispatchMode):
                 compute = torch.result_type(samples[0], samples[-1])
             if not (is_pointwise or dtype.is_floating_point):
                 return None
+            if not is_pointwise:
+                self.rounding = max(self.rounding, torch.finfo(dtype).eps)
             array = pointwise.pointwise(name, arrays, options, dtype, compute)
         if array is None:
             return None

@@ -31,7 +31,10 @@ _one_at_a_time = threading.RLock()
 
 @attrs.define(eq=False)
 class Recording:
-    """What a function computes. `largest` counts the elements of its largest array."""
+    """What a function computes. `largest` counts the elements of its largest array.
+
+    `rounding` is the ε of the coarsest dtype in which it takes an elementary function.
+    """
 
     sizes: Sizes
     noise: Noise | None
@@ -41,6 +44,7 @@ class Recording:
     guards: list[Guard]
     calls: list[Call]
     largest: int = 0
+    rounding: float = 0.0
 
     def element(self, at: tuple[int, ...]) -> Node:
         """One element of the first output, as a formula in the elements of the inputs."""
@@ -98,7 +102,7 @@ def record(
     with compiling():
         results = _run_recorded(recorder, lambda: function(copies, clock.step, seen))
     recording.outputs = [recorder.ledger.read(result) for result in results]
-    recording.largest = recorder.largest
+    recording.largest, recording.rounding = recorder.largest, recorder.rounding
     return recording
 
 

@@ -1,5 +1,6 @@
 """One function of the state as machine code, with a program for each way that it has branched."""
 
+import functools
 import itertools
 import math
 import time
@@ -137,16 +138,18 @@ class Variants:
     def _agree(
         self, packing: Packing, found: list[Tensor], expected: State | Tensor, before: State
     ) -> bool:
+        close = functools.partial(_close, self.programs[0].recording.rounding)
         if isinstance(expected, Tensor):
-            return _close(found[0], expected, expected, before.measure.points.abs().max().item())
+            return close(found[0], expected, expected, before.measure.points.abs().max().item())
         triples = zip(found, packing.tensors(expected), packing.tensors(before), strict=True)
         triples = itertools.compress(triples, packing.is_kept)  # type: ignore[assignment]
-        return all(_close(a, b, b.double() - old.double(), self.noise.dt) for a, b, old in triples)
+        return all(close(a, b, b.double() - old.double(), self.noise.dt) for a, b, old in triples)
 
 
-def _close(found: Tensor, expected: Tensor, change: Tensor, unit: float) -> bool:
+def _close(rounding: float, found: Tensor, expected: Tensor, change: Tensor, unit: float) -> bool:
     """Equal up to rounding, but for the few particles that rounding may send across a threshold."""
     eps = torch.finfo(expected.dtype if expected.is_floating_point() else torch.float64).eps
+    eps = max(eps, rounding)  # a float64 model may hold float32 parameters
     a, b, change = (x.double().nan_to_num(0, 0, 0) for x in (found, expected, change))
     if not b.numel():
         return True

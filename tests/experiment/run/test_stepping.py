@@ -12,7 +12,7 @@ from stochflow.experiment.run.course import Course
 from stochflow.experiment.run.setting import Setting, running
 from stochflow.experiment.run.timetable import EqualSteps
 from stochflow.functionals import Potential, Quadratic
-from tests.support import close
+from tests.support import close, experiment, langevin
 
 WELL = Potential(lambda x: ((x**2 - 1) ** 2 / 4).sum(-1))
 COUPLED = Potential(lambda x: x.square().sum(-1) ** 2 / 8 + x[..., 0] * x[..., -1])
@@ -338,3 +338,11 @@ def test_a_sweep_over_a_parameter_reuses_the_machine_code():
     misses = compiled.cache_info().misses
     run(0.4, 700)
     assert compiled.cache_info().misses == misses
+
+
+def test_rounding_in_a_float32_parameter_is_no_disagreement_with_torch():
+    law = torch.distributions.Gamma(3.0, 2.0)
+    energy = sf.functionals.Potential(lambda x: -law.log_prob(x).sum(-1))
+    model, start = langevin(energy, space=sf.Box(0)), sf.laws.Uniform(0.5, 2)
+    run = experiment(model, start, particles=64, dt=0.1, steps=2, integrator=sf.integrators.HMC(10))
+    assert run.run().routes["step"].startswith("compiled")
