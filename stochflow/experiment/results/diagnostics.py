@@ -10,6 +10,7 @@ import numpy as np
 from scipy import fft, special, stats
 
 from stochflow.errors import AccuracyWarning
+from stochflow.experiment.results.angles import linearised
 from stochflow.experiment.results.posterior import Posterior
 from stochflow.io.tables import table
 
@@ -92,7 +93,7 @@ def diagnose(chains: Posterior) -> Diagnostics:
     """The diagnostics of each coordinate, and a warning if they show a problem."""
     count, length, *shape = chains.draws.shape
     columns = np.moveaxis(chains.draws.reshape(count, length, -1), -1, 0)
-    rows = np.array([_of_one(np.ascontiguousarray(x, float)) for x in columns])
+    rows = np.array([_of_one(np.ascontiguousarray(x, float), chains.period) for x in columns])
     mean, sd, error, r_hat, bulk, tail = (column.reshape(shape) for column in rows.T)
     divergences = None if chains.divergences is None else int(chains.divergences.sum())
     found = Diagnostics(chains.name, count, length, mean, sd, error, r_hat, bulk, tail, divergences)
@@ -101,19 +102,23 @@ def diagnose(chains: Posterior) -> Diagnostics:
     return found
 
 
-def _of_one(x: np.ndarray) -> tuple[float, ...]:
+def _of_one(x: np.ndarray, period: float | None) -> tuple[float, ...]:
     """For `[chain, draw]`. Each chain is cut in two, so that a drift within it shows as well."""
-    half = x.shape[1] // 2
-    halves, sd = np.concatenate([x[:, :half], x[:, -half:]]), x.std(ddof=1)
+    halves, terms = _halves(x), linearised(x, period)
     scores, folded = normal_scores(halves), normal_scores(abs(halves - np.median(halves)))
     return (
-        x.mean(),
-        sd,
-        sd / np.sqrt(effective_size(halves)),
+        terms.mean(),
+        x.std(ddof=1),
+        terms.std(ddof=1) / np.sqrt(effective_size(_halves(terms))),
         max(_r_hat(scores), _r_hat(folded)),
         effective_size(scores),
         min(effective_size((halves <= level) * 1.0) for level in np.quantile(x, _TAILS)),
     )
+
+
+def _halves(x: np.ndarray) -> np.ndarray:
+    half = x.shape[1] // 2
+    return np.concatenate([x[:, :half], x[:, -half:]])
 
 
 def normal_scores(x: np.ndarray) -> np.ndarray:

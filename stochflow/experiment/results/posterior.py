@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stochflow.errors import InputError
+from stochflow.experiment.results.angles import period_of, unwrapped
 from stochflow.experiment.results.contents import Contents
 from stochflow.validation import finite
 
@@ -12,11 +13,15 @@ _FEWEST_DRAWS = 4
 
 
 class Posterior(NamedTuple):
-    """`draws` is `[chain, draw, ...]`. `divergences` counts those that led up to each draw."""
+    """`draws` is `[chain, draw, ...]`. `divergences` counts those that led up to each draw.
+
+    Draws on a torus have its `period`.
+    """
 
     name: str
     draws: np.ndarray
     divergences: np.ndarray | None = None
+    period: float | None = None
 
 
 def posterior(run: Contents, name: str | None, burn_in: float | None) -> Posterior:
@@ -38,7 +43,7 @@ def posterior(run: Contents, name: str | None, burn_in: float | None) -> Posteri
         )
     if not np.isfinite(found.draws).all():
         raise InputError(f"the records of {found.name!r} are not all finite; raise burn_in")
-    return found
+    return found._replace(draws=unwrapped(found.draws, found.period))
 
 
 def kept_draws(run: Contents, start: float) -> Posterior:
@@ -48,9 +53,8 @@ def kept_draws(run: Contents, start: float) -> Posterior:
     )
     first, chains = int(np.searchsorted(times, start)), int(np.prod(totals.shape[:-1]))
     divergences = np.diff(totals.reshape(chains, len(times)), prepend=0)
-    return Posterior(
-        "x", draws.reshape(chains, *draws.shape[-2:])[:, first:], divergences[:, first:]
-    )
+    draws = draws.reshape(chains, *draws.shape[-2:])
+    return Posterior("x", draws[:, first:], divergences[:, first:], period_of(run))
 
 
 def _has_particles(run: Contents, name: str) -> bool:
@@ -71,10 +75,12 @@ def _records(run: Contents, name: str, burn_in: float | None) -> Posterior:
     records = run[name]
     values = records.sel(time=slice(default_burn_in(run) if burn_in is None else burn_in, None))
     draws = values.values if "replica" in records.dims else values.values[None]
+    period = period_of(run, name)
     if not _has_particles(run, name):
-        return Posterior(name, draws)
+        return Posterior(name, draws, period=period)
     replicas, count, particles, dimension = draws.shape
-    return Posterior("x", draws.swapaxes(1, 2).reshape(replicas * particles, count, dimension))
+    draws = draws.swapaxes(1, 2).reshape(replicas * particles, count, dimension)
+    return Posterior("x", draws, period=period)
 
 
 def default_burn_in(run: Contents) -> float:

@@ -2,13 +2,15 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy import stats
 
 from stochflow.errors import AccuracyWarning, InputError
-from stochflow.experiment.results import mixing
+from stochflow.experiment.results import angles, mixing
 from stochflow.experiment.results.contents import Contents
 from stochflow.experiment.results.diagnostics import too_divergent
 from stochflow.experiment.results.posterior import default_burn_in, kept_draws
@@ -40,6 +42,24 @@ class Average(Estimate):
         )
 
 
+class Angle(Estimate):
+    """An estimate of a point of a torus, whose error bar wraps around."""
+
+    period: float
+
+    def covers(self, truth: ArrayLike) -> np.ndarray:
+        return abs(angles.shortest(self.value - np.asarray(truth), self.period)) <= self.error
+
+    def __getitem__(self, index: Any) -> "Angle":
+        part = Angle(self.value[index], self.error[index])
+        vars(part).update(period=self.period)
+        return part
+
+
+class AverageAngle(Average, Angle):
+    """An estimate of a circular mean."""
+
+
 def _by_replica(records: xr.DataArray) -> np.ndarray:
     return records.values if "replica" in records.dims else records.values[None]
 
@@ -52,10 +72,9 @@ def time_average(
     end = float(records.time[-1])
     start = default_burn_in(run) if burn_in is None else finite("burn_in", burn_in)
     x = _by_replica(records.sel(time=slice(start, None)))
-    replicas, n = x.shape[:2]
     if "final__exit_times" in run.variables and np.isnan(x).any():
         raise InputError(f"{records.name!r} has no average: too few particles are left inside")
-    if n * replicas < 4 or not np.isfinite(x).all():
+    if x.shape[0] * x.shape[1] < 4 or not np.isfinite(x).all():
         raise InputError(
             f"{records.name!r} needs finite records from t = {start:g} on; the run ends at t = "
             f"{end:g}"
@@ -64,16 +83,25 @@ def time_average(
         counts = kept_draws(run, start).divergences
         if counts is not None and (fault := too_divergent(int(counts.sum()), counts.size)):
             raise InputError(f"the average of {name!r} would be biased: {fault}")
-    _require_agreement("replicas", _between_replicas(x), name, start)
+    period = angles.period_of(run, name)
+    _require_agreement("replicas", _between_replicas(angles.unwrapped(x, period)), name, start)
     _require_agreement("particles' chains", _between_chains(run, name, start), name, start)
-    mean = x.mean((0, 1))
+    sampled = _mean_and_error(angles.linearised(x, period), name, start)
+    step_error = _step_bound(biases, name, start)
+    if period is None:
+        return Average(*sampled, step_error)
+    average = AverageAngle(*sampled, step_error)
+    vars(average).update(period=period)
+    return average
+
+
+def _mean_and_error(
+    x: np.ndarray, name: str, start: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean of `[replica, time, ...]`, its standard error, and the degrees of freedom."""
+    (replicas, n), mean = x.shape[:2], x.mean((0, 1))
     if replicas >= 8:
-        return Average(
-            mean,
-            x.mean(1).std(0, ddof=1) / np.sqrt(replicas),
-            np.array(replicas - 1),
-            _step_bound(biases, name, start),
-        )
+        return mean, x.mean(1).std(0, ddof=1) / np.sqrt(replicas), np.array(replicas - 1)
 
     spectrum = abs(np.fft.rfft(x - mean, 2 * n, axis=1)) ** 2
     covariance = np.fft.irfft(spectrum, axis=1)[:, : n - n % 2].mean(0) / n
@@ -83,11 +111,11 @@ def time_average(
     samples = np.where(moving, covariance[0] / np.where(moving, variance, 1), n * replicas)
     if (moving & (samples < _LEAST_SAMPLES)).any():
         raise InputError(
-            f"the records of {records.name!r} from t = {start:g} on are worth only "
+            f"the records of {name!r} from t = {start:g} on are worth only "
             f"{samples[moving].min():.0f} independent samples, too few for an error bar; run "
             "longer, raise burn_in, or use 8 replicas"
         )
-    return Average(mean, np.sqrt(variance), samples / 4, _step_bound(biases, name, start))
+    return mean, np.sqrt(variance), samples / 4
 
 
 def _step_bound(biases: Callable[[str], xr.DataArray], name: str, start: float) -> np.ndarray:

@@ -8,7 +8,7 @@ import torch
 
 from stochflow import compiler
 from stochflow.errors import InputError
-from stochflow.experiment.run.accuracy.comparison import interpolated
+from stochflow.experiment.run.accuracy.comparison import gap, interpolated
 from stochflow.experiment.run.accuracy.halving import Halving, order, some_records
 from stochflow.experiment.run.accuracy.pilots import count, pilot
 from stochflow.experiment.run.accuracy.planning import Method, chosen
@@ -82,6 +82,7 @@ def _measured(
         coarse, fine = (
             seeded(step, evaluate, name, metric, snapshot).double() for snapshot in pair
         )
-        gap = torch.where(coarse == fine, 0, coarse - fine)  # the same infinity has no bias
-        rows.append((table.time(step), (gap.mean(0) if mu.batch else gap).numpy(force=True)))
+        # The same infinity has no bias.
+        gaps = torch.where(coarse == fine, 0, gap(metric, pair[1], coarse, fine))
+        rows.append((table.time(step), (gaps.mean(0) if mu.batch else gaps).numpy(force=True)))
     return interpolated(rows, times) / (1 - 0.5 ** order(setting, method.integrator))

@@ -11,7 +11,7 @@ from torch import Tensor
 from stochflow.errors import InputError
 from stochflow.experiment.run.absorption import stopped
 from stochflow.laws import Measure
-from stochflow.metrics import Metric, Snapshot
+from stochflow.metrics import Mean, Metric, Of, Snapshot
 from stochflow.metrics.base import MetricLike
 
 _FLOOR = 0.1  # of the standard deviation over the whole run: the least that a spread counts as
@@ -117,7 +117,8 @@ class Comparison:
             else spread.numpy(force=True).reshape(math.prod(b.batch), -1).mean(0)
         )
         self._others[name].append((first - second, third - fourth, second, own))
-        self.differences[name].append((fine.time, first - second))
+        gaps = gap(metric, fine, torch.tensor(values[0]), torch.tensor(values[1])).numpy()
+        self.differences[name].append((fine.time, gaps.reshape(math.prod(b.batch), -1).mean(0)))
 
     @np.errstate(all="ignore")
     def spreads(self, lone: float = _FLOOR) -> np.ndarray:
@@ -163,6 +164,16 @@ class Comparison:
             error = np.maximum(noise, np.sqrt((noise**2).mean(0)))
             tables.append((np.stack([difference, error]) / spread).reshape(2, -1))
         return np.nan_to_num(np.hstack(tables), posinf=0, neginf=0)
+
+
+def gap(metric: MetricLike, snapshot: Snapshot, coarse: Tensor, fine: Tensor) -> Tensor:
+    """The difference of two values of a metric. For means on a torus it is the shortest one."""
+    mu = snapshot.measure
+    if isinstance(metric, Of):
+        mu, metric = snapshot.parts[metric.part], metric.metric
+    if isinstance(metric, Mean):
+        return mu.space.difference(coarse, fine)
+    return coarse.double() - fine.double()
 
 
 def interpolated(rows: Sequence[tuple[float, np.ndarray]], times: np.ndarray) -> np.ndarray:
