@@ -17,7 +17,7 @@ from stochflow.laws import Measure
 from stochflow.laws.measure import aligned
 from stochflow.numerics import autodiff
 from stochflow.numerics.inputs import placed
-from stochflow.numerics.labelled import matched_rows
+from stochflow.numerics.labelled import Columns, matched_rows
 from stochflow.numerics.noise import Noise
 from stochflow.sums.tiles import bounded, pieces, tile_size
 from stochflow.validation import of_type, whole
@@ -36,6 +36,7 @@ class Risk(Functional):
     batch_size: int | None
     _input_units: Units | None = attrs.field(repr=False)
     _target_units: Units | None = attrs.field(repr=False)
+    _columns: Columns | None = attrs.field(repr=False)
 
     @property
     @abstractmethod
@@ -47,7 +48,12 @@ class Risk(Functional):
         """The output of each neuron for each example, `[..., N, n, k]`."""
 
     def predict(self, mu: Measure, inputs: Any) -> Tensor:
-        """The outputs `[..., n, k]` of the network μ, which may be `result.final`."""
+        """The outputs `[..., n, k]` of the network μ, which may be `result.final`.
+
+        A table's columns are matched by their labels to those that the network was given.
+        """
+        if self._columns:
+            inputs = self._columns.matched("the inputs' columns", inputs)
         z = rows("inputs", inputs)
         if z.shape[1:] != (shape := self.inputs.shape[1:]):
             wanted = f"{shape[0]} columns" if len(shape) == 1 else f"examples of shape {[*shape]}"
@@ -155,5 +161,5 @@ def risk_fields(
     of_y = Units.of(y, standardise) if loss == "squared" else None
     z, y = (units.standard(data) if units else data for data, units in ((z, of_z), (y, of_y)))
     size = batch_size if batch_size is None else whole("batch_size", batch_size)
-    units = {"input_units": of_z, "target_units": of_y}
-    return {"inputs": z, "targets": y, "loss": loss, "batch_size": size, **units}
+    layout = {"input_units": of_z, "target_units": of_y, "columns": Columns.of(inputs)}
+    return {"inputs": z, "targets": y, "loss": loss, "batch_size": size, **layout}

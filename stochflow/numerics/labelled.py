@@ -1,6 +1,6 @@
 """pandas and xarray inputs, read by their labels. Neither library is imported here."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,13 @@ def _labels(value: Any, axis: int) -> Any:
     return value.indexes.get(value.dims[axis]) if _is_xarray(value) else None
 
 
+def _mismatch(name: str, own: Any, wanted: Any) -> InputError:
+    return InputError(
+        f"the labels of {name} do not match: {list(own)!s:.80} and {list(wanted)!s:.80}; "
+        "align them, or pass .to_numpy() to pair them by position"
+    )
+
+
 def _reordered(name: str, value: Any, axis: int, wanted: Any) -> Any:
     """Labels that have nothing in common say nothing, and leave the order as it is."""
     own = _labels(value, axis)
@@ -40,10 +47,7 @@ def _reordered(name: str, value: Any, axis: int, wanted: Any) -> Any:
     if not (
         own.is_unique and wanted.is_unique and len(own) == len(wanted) == own.isin(wanted).sum()
     ):
-        raise InputError(
-            f"the labels of {name} do not match: {list(own)!s:.80} and {list(wanted)!s:.80}; "
-            "align them, or pass .to_numpy() to pair them by position"
-        )
+        raise _mismatch(name, own, wanted)
     order = own.get_indexer(wanted)
     if _is_pandas(value):
         return value.take(order, axis=axis % value.ndim)
@@ -83,6 +87,34 @@ def column_names(table: Any) -> tuple[str, ...]:
         return ()
     labels = _labels(in_usual_order(table), -1)
     return tuple(map(str, labels)) if labels is not None and labels.is_unique else ()
+
+
+class Columns(NamedTuple):
+    """The labels of a table's columns, kept without the table. xarray also names their `axis`."""
+
+    names: tuple[str, ...]
+    axis: Any
+
+    @staticmethod
+    def of(table: Any) -> "Columns | None":
+        """Those of this table, if it has any."""
+        if not (_is_pandas(table) or _is_xarray(table)) or table.ndim < 2:
+            return None
+        table = in_usual_order(table)
+        labels, axis = _labels(table, -1), table.dims[-1] if _is_xarray(table) else None
+        return Columns(() if labels is None else tuple(map(str, labels)), axis)
+
+    def matched(self, name: str, table: Any) -> Any:
+        """`table`, with its columns in this order."""
+        if _is_xarray(table) and self.axis in table.dims:
+            table = table.transpose(..., self.axis)
+        own = Columns.of(table)
+        if own is None or own.names == self.names or set(own.names).isdisjoint(self.names):
+            return table
+        if sorted(own.names) != sorted(self.names) or len(set(own.names)) < len(own.names):
+            raise _mismatch(name, own.names, self.names)
+        order = [own.names.index(label) for label in self.names]
+        return table.take(order, axis=1) if _is_pandas(table) else table.isel({own.axis: order})
 
 
 def require_same_order(owner: str, *vectors: Any) -> None:

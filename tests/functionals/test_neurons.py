@@ -1,9 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+import xarray as xr
 from torch import nn
 
 import stochflow as sf
+from stochflow.experiment.results.provenance import describe
 from stochflow.functionals import Neurons, TwoLayerNetwork
 from tests.support import close, cloud, experiment, langevin
 
@@ -110,3 +113,18 @@ def test_only_columns_that_are_off_scale_are_standardised():
     assert torch.equal(seen[:, ::2], data[:, ::2])
     close(seen[:, 1].std(correction=0), 1.0)
     close(TwoLayerNetwork(Z, Y, standardise=True).targets.std(0, correction=0), [1.0, 1.0])
+
+
+@pytest.mark.parametrize("build", [TwoLayerNetwork, lambda *a: Neurons(Neuron(2, 2), *a)])
+def test_predict_matches_columns_by_label(build):
+    table = pd.DataFrame(Z.numpy(), columns=["area", "age"])
+    network, mu = build(table, Y), cloud(1, 6, 5)
+    expected, swapped = network.predict(mu, Z), table[["age", "area"]]
+    for inputs in (swapped, xr.DataArray(swapped), table.set_axis(["p", "q"], axis=1)):
+        close(network.predict(mu, inputs), expected)
+    close(build(xr.DataArray(table), Y).predict(mu, xr.DataArray(swapped).T), expected)
+    for labels in (["age", "price"], ["age", "age"]):
+        with pytest.raises(sf.InputError, match="columns do not match"):
+            network.predict(mu, table.set_axis(labels, axis=1))
+    assert describe(network).keys() == describe(build(Z, Y)).keys()
+    assert not any("columns" in key for key in describe(network))
