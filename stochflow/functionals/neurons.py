@@ -20,7 +20,8 @@ class Neurons(Risk):
 
     A particle x is the module's trainable parameters, flattened in the order of `parameters()`.
     The module maps inputs `[n, ...]` to `[n]` or `[n, k]`. A copy of it is used, in eval mode.
-    The other arguments are those of `TwoLayerNetwork`.
+    The other arguments are those of `TwoLayerNetwork`, but a module may rely on the data's units,
+    so data far from unit scale are refused until `standardise` is True or False.
     """
 
     module: nn.Module
@@ -44,6 +45,8 @@ class Neurons(Risk):
                 f"{type(module).__name__} has no trainable parameters, so its particles would have "
                 "no coordinates; wrap its tensors in nn.Parameter"
             )
+        if standardise is None:
+            self._require_unit_scale()
         self._require_fit()
 
     @property
@@ -69,6 +72,16 @@ class Neurons(Risk):
                 tensors[name] = placed(value, z)
         outputs = torch.func.functional_call(self.module, tensors, (z,))
         return outputs[:, None] if isinstance(outputs, Tensor) and outputs.ndim == 1 else outputs
+
+    def _require_unit_scale(self) -> None:
+        units = {"inputs": self._input_units, "targets": self._target_units}
+        if off := " and ".join(name for name, found in units.items() if found):
+            raise InputError(
+                f"the {off} are far from unit scale, where ordinary layers learn little, but to "
+                f"rescale them would change what {type(self.module).__name__} computes; pass "
+                "standardise=True to fit it to standardised columns, or standardise=False if it "
+                "is written for the data's own units"
+            )
 
     @torch.no_grad()
     def _require_fit(self) -> None:

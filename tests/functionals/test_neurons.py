@@ -103,7 +103,7 @@ def test_data_far_from_unit_scale_are_learnt_in_their_own_units(build):
             1 - np.mean((network.predict(mu, waiting)[:, 0].numpy() - seconds) ** 2) / seconds.var()
         )
 
-    assert explained(build(waiting, seconds)) > 0.85
+    assert explained(build(waiting, seconds, standardise=True)) > 0.85
     assert explained(build(waiting, seconds, standardise=False)) < 0.1
 
 
@@ -128,3 +128,12 @@ def test_predict_matches_columns_by_label(build):
             network.predict(mu, table.set_axis(labels, axis=1))
     assert describe(network).keys() == describe(build(Z, Y)).keys()
     assert not any("columns" in key for key in describe(network))
+
+
+def test_a_module_is_not_given_other_units_unasked():
+    hours, line = torch.arange(1.0, 41.0), nn.Linear(1, 1, bias=False)
+    for inputs, targets, off in ((hours, Y[:, 0], "inputs"), (Z[:, 0], hours, "targets")):
+        with pytest.raises(sf.InputError, match=f"the {off} are far.*=True.*standardise=False"):
+            Neurons(line, inputs, targets)
+    network = Neurons(line, hours, 2 * hours, standardise=False)
+    close(network.value(sf.Measure([[2.0]])), 0.0)
