@@ -8,7 +8,7 @@ from torch import Tensor
 
 from stochflow.errors import InputError
 from stochflow.functionals.base import Functional
-from stochflow.laws import Measure
+from stochflow.laws import Measure, Space
 from stochflow.laws.measure import aligned
 from stochflow.numerics import autodiff
 from stochflow.numerics.inputs import Number, along, parameter
@@ -33,16 +33,19 @@ class Potential(Functional):
     def gradient(self, mu: Measure, x: Tensor | None = None) -> Tensor:
         z = mu.points if x is None else aligned(mu, x)[1]
         if z.shape[-2] > 1:
-            self._require_pointwise(z.detach())
+            self._require_pointwise(z.detach(), mu.space)
         return autodiff.gradient(self._at, z)
 
     @once_per_run
     @torch.no_grad()
-    def _require_pointwise(self, x: Tensor) -> None:
+    def _require_pointwise(self, x: Tensor, space: Space) -> None:
         few = x[..., :1024, :]
         if x.shape[-2] > 1024 and on_sample(self, lambda: self._at(few)) is not None:
             x = few
-        others = torch.cat([x[..., :1, :], 1.1 * x[..., 1:, :] + 0.1], -2)
+        rest = 1.1 * x[..., 1:, :] + 0.1
+        if space.bounded and not space.is_surface:  # f need not exist beyond the walls
+            rest = space.confine(rest)
+        others = torch.cat([x[..., :1, :], rest], -2)
         first, again, moved = (self._at(z)[..., 0] for z in (x, x, others))
         if torch.equal(first, again) and not torch.allclose(moved, first, equal_nan=True):
             raise InputError(

@@ -136,3 +136,26 @@ def test_the_default_average_leaves_out_a_long_warm_up():
     result = run.run()
     late = result["variance"].sel(time=slice(6.05, None)).mean()
     assert math.isclose(float(result.average("variance")), late)
+
+
+def test_a_model_is_not_evaluated_beyond_its_walls():
+    def binomial(x):
+        return -torch.distributions.Binomial(20, probs=x).log_prob(x.new_tensor(7.0)).sum(-1)
+
+    start, options = np.linspace(0.01, 0.99, 300), {"steps": 40, "compiled": False}
+    mu = final(gibbs(binomial, space=sf.Box(0, 1)), start, integrator=HMC(30), **options)
+    assert within_errors(mu.points, 8 / 22)
+    with pytest.raises(sf.InputError, match="depends on the other points"):
+        final(gibbs(lambda x: x * x.sum(), space=sf.Box(0, 1)), start, integrator=HMC(0))
+
+
+def test_divergences_between_walls_are_met_with_a_transform():
+    gamma = gibbs(lambda x: 2 * x - 2 * x.log(), space=sf.Box(0, math.inf))
+    options = {"dt": 0.5, "steps": 100, "metrics": {"m": sf.metrics.Mean()}, "compiled": False}
+    result = experiment(
+        gamma, np.linspace(0.5, 2, 200), integrator=HMC(0, length=3), **options
+    ).run()
+    with pytest.warns(sf.AccuracyWarning, match="the log of.*the logit of"):
+        result.diagnostics()
+    with pytest.raises(sf.InputError, match="the log of.*the logit of"):
+        result.average("m")

@@ -35,12 +35,13 @@ class Diagnostics:
     ess_bulk: np.ndarray
     ess_tail: np.ndarray
     divergences: int | None
+    _walled: bool = False
 
     @property
     def problems(self) -> list[str]:
         """What speaks against these draws, each with its remedy."""
         found, ess = [], np.minimum(self.ess_bulk, self.ess_tail)
-        if fault := too_divergent(self.divergences or 0, self.chains * self.draws):
+        if fault := too_divergent(self.divergences or 0, self.chains * self.draws, self._walled):
             found.append(fault)
         if (worst := self.r_hat.max()) > _LARGEST_R_HAT:
             found.append(
@@ -78,14 +79,20 @@ class Diagnostics:
         return "\n".join([table(["", *formats], rows), *more, size, *verdict])
 
 
-def too_divergent(divergences: int, draws: int) -> str | None:
+def too_divergent(divergences: int, draws: int, walled: bool) -> str | None:
     """The fault, if so many divergences mean that part of the target is out of reach."""
     if divergences <= _DIVERGENT_SHARE * draws:
         return None
+    remedy = "reparametrise the model, as by a non-centred form, or raise HMC's acceptance"
+    if walled:
+        remedy = (
+            "if the density vanishes or is infinite at a wall, drop the Box and sample the log of "
+            "a coordinate with one wall, or the logit of one with two, subtracting the log "
+            f"Jacobian from the potential; otherwise {remedy}"
+        )
     return (
         f"{divergences:,} trajectories diverged in {draws:,} draws, so the chains miss a region "
-        "that is too narrow for their step; reparametrise the model, as by a non-centred form, or "
-        "raise HMC's acceptance"
+        f"that is too narrow for their step; {remedy}"
     )
 
 
@@ -96,7 +103,9 @@ def diagnose(chains: Posterior) -> Diagnostics:
     rows = np.array([_of_one(np.ascontiguousarray(x, float), chains.period) for x in columns])
     mean, sd, error, r_hat, bulk, tail = (column.reshape(shape) for column in rows.T)
     divergences = None if chains.divergences is None else int(chains.divergences.sum())
-    found = Diagnostics(chains.name, count, length, mean, sd, error, r_hat, bulk, tail, divergences)
+    found = Diagnostics(
+        chains.name, count, length, mean, sd, error, r_hat, bulk, tail, divergences, chains.walled
+    )
     if found.problems:
         warnings.warn(". Also, ".join(found.problems), AccuracyWarning, stacklevel=3)
     return found

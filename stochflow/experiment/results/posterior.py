@@ -15,13 +15,14 @@ _FEWEST_DRAWS = 4
 class Posterior(NamedTuple):
     """`draws` is `[chain, draw, ...]`. `divergences` counts those that led up to each draw.
 
-    Draws on a torus have its `period`.
+    Draws on a torus have its `period`, and those in a box are `walled`.
     """
 
     name: str
     draws: np.ndarray
     divergences: np.ndarray | None = None
     period: float | None = None
+    walled: bool = False
 
 
 def posterior(run: Contents, name: str | None, burn_in: float | None) -> Posterior:
@@ -54,7 +55,8 @@ def kept_draws(run: Contents, start: float) -> Posterior:
     first, chains = int(np.searchsorted(times, start)), int(np.prod(totals.shape[:-1]))
     divergences = np.diff(totals.reshape(chains, len(times)), prepend=0)
     draws = draws.reshape(chains, *draws.shape[-2:])
-    return Posterior("x", draws[:, first:], divergences[:, first:], period_of(run))
+    walled = "low" in run.provenance["space"]
+    return Posterior("x", draws[:, first:], divergences[:, first:], period_of(run), walled)
 
 
 def _has_particles(run: Contents, name: str) -> bool:

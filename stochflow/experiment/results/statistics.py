@@ -80,8 +80,11 @@ def time_average(
             f"{end:g}"
         )
     if "mixing__draws" in run.variables:
-        counts = kept_draws(run, start).divergences
-        if counts is not None and (fault := too_divergent(int(counts.sum()), counts.size)):
+        kept = kept_draws(run, start)
+        counts = kept.divergences
+        if counts is not None and (
+            fault := too_divergent(int(counts.sum()), counts.size, kept.walled)
+        ):
             raise InputError(f"the average of {name!r} would be biased: {fault}")
     period = angles.period_of(run, name)
     _require_agreement("replicas", _between_replicas(angles.unwrapped(x, period)), name, start)
