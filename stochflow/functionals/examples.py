@@ -24,6 +24,27 @@ LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
+OWN_LOSS = (
+    "your own loss(outputs, targets) must give one value for each example, as "
+    "lambda f, y: (f - y).abs().sum(-1) does"
+)
+
+_TORCH_LOSSES = {
+    "MSELoss": "squared",
+    "BCEWithLogitsLoss": "logistic",
+    "CrossEntropyLoss": "cross-entropy",
+}
+
+
+def require_unreduced(loss: str | Loss) -> None:
+    """Refuse a loss of torch's that gives one number for all examples."""
+    kind = type(loss)
+    if kind.__module__.startswith("torch.nn") and getattr(loss, "reduction", "none") != "none":
+        names = [_TORCH_LOSSES[kind.__name__]] if kind.__name__ in _TORCH_LOSSES else LOSSES
+        offer = " or ".join(f'loss="{name}"' for name in names)
+        raise InputError(f"nn.{kind.__name__} pools all examples; pass {offer}, or else {OWN_LOSS}")
+
+
 def choice(what: str, given: Any, table: dict[str, Any]) -> Any:
     if callable(given):
         return given

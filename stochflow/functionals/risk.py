@@ -12,7 +12,16 @@ from torch.nn import functional as nn
 
 from stochflow.errors import InputError
 from stochflow.functionals.base import Functional
-from stochflow.functionals.examples import LOSSES, Loss, Units, choice, labels, rows
+from stochflow.functionals.examples import (
+    LOSSES,
+    OWN_LOSS,
+    Loss,
+    Units,
+    choice,
+    labels,
+    require_unreduced,
+    rows,
+)
 from stochflow.laws import Measure
 from stochflow.laws.measure import aligned
 from stochflow.numerics import autodiff
@@ -130,7 +139,8 @@ class Risk(Functional):
         losses = loss(outputs, y)
         if losses.shape != outputs.shape[:-1]:
             raise InputError(
-                f"the loss must map [..., k] to [...], but it gave shape {list(losses.shape)}"
+                f"the loss must map [..., k] to [...], but it gave shape {list(losses.shape)}; "
+                f"{OWN_LOSS}"
             )
         return losses.sum(-1) / self.targets.shape[-2]
 
@@ -154,6 +164,7 @@ def risk_fields(
     if standardise is not None:
         of_type("standardise", standardise, base=bool)
     loss, targets = choice("loss", loss, LOSSES), matched_rows("the targets", targets, inputs)
+    require_unreduced(loss)
     z, y = rows("inputs", inputs), labels(rows("targets", targets), loss)
     if len(z) != len(y):
         raise InputError(f"there are {len(z)} inputs but {len(y)} targets")

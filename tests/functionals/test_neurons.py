@@ -137,3 +137,10 @@ def test_a_module_is_not_given_other_units_unasked():
             Neurons(line, inputs, targets)
     network = Neurons(line, hours, 2 * hours, standardise=False)
     close(network.value(sf.Measure([[2.0]])), 0.0)
+
+
+def test_a_loss_that_pools_the_examples_is_refused_with_a_remedy():
+    with pytest.raises(sf.InputError, match='pass loss="squared", or else your own'):
+        Neurons(Neuron(2, 2), Z, Y, loss=nn.MSELoss())
+    with pytest.raises(sf.InputError, match="one value for each example"):
+        TwoLayerNetwork(Z, Y, loss=nn.functional.mse_loss).value(cloud(1, 6, 5))
