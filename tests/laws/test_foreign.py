@@ -26,7 +26,7 @@ def test_a_law_acts_as_its_classic_scipy_twin(law, twin):
     x = final(sf.dynamics.SDE(0.0, 0.0), law, particles=500, steps=1).points
     assert within_errors(x, twin.mean())
     for distance in (sf.distances.kl, sf.distances.wasserstein):
-        close(distance(x, law), distance(x, twin), 1e-3)
+        close(distance(x[:40], law), distance(x[:40], twin), 1e-3)  # some of SciPy's laws are slow
 
 
 @pytest.mark.parametrize(
