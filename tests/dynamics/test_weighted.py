@@ -127,6 +127,30 @@ def test_a_weighted_run_resumes_exactly_and_keeps_its_weights_in_files(tmp_path)
     close(alone.final.weights[0], expected.final.weights[2], 1e-9)
 
 
+def killed(width):
+    return FeynmanKac(SDE(0, 1), lambda t, x, mu: torch.where(x.abs() < width, 0.0, -math.inf))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        tilted,
+        killed,
+        lambda c: sf.dynamics.Tempering(
+            sf.laws.Normal(), sf.functionals.Potential(lambda x: x[..., 0] ** 2 + c)
+        ),
+    ],
+)
+def test_a_checkpoint_notices_an_edited_rate(model, tmp_path):
+    def run(value):
+        options = {"particles": 200, "dt": 0.25, "steps": 4, "compiled": False, "check_step": False}
+        return experiment(model(value), **options).run(checkpoint=tmp_path / "run.nc")
+
+    identical(run(1.0), run(1.0))
+    with pytest.raises(sf.StochflowError, match="(growth rate|region that kills) .* has changed"):
+        run(2.0)
+
+
 def test_the_gradient_of_log_z_passes_through_resampling():
     strength = torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
     run = experiment(tilted(strength), particles=20_000, dt=0.05, steps=40, metrics=METRICS)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from stochflow.density.breaks import breaks
+from stochflow.dynamics import Weighted
 from stochflow.dynamics.calculus import few_particles, kick, scattered
 from stochflow.experiment.run.meters import evaluate
 from stochflow.integrators import State
@@ -43,6 +44,11 @@ def drift_sketches(
         try:
             sketches[f"the drift {where}"] = sketch(seeded(k, dynamics.drift, t, mu))
             sketches[f"the diffusion {where}"] = sketch(seeded(k, kick, dynamics, t, mu, dw))
+            if isinstance(dynamics, Weighted):
+                rate = seeded(k, dynamics.growth, t, dynamics.observe(mu))
+                sketches[f"the growth rate {where}"] = sketch(rate)
+                # A sketch reads −∞ as zero, which is often the rate of the survivors.
+                sketches[f"the region that kills {where}"] = sketch(rate.isneginf())
         except Exception:  # the run itself will report it if it ever gets there
             continue
     return sketches
