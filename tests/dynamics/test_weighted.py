@@ -151,6 +151,12 @@ def test_a_checkpoint_notices_an_edited_rate(model, tmp_path):
         run(2.0)
 
 
+@pytest.mark.parametrize(("span", "bar"), [({"until": 2}, 0.3), ({"dt": 0.01, "steps": 200}, 1)])
+def test_the_bar_covers_deaths_that_are_missed_between_steps(span, bar):
+    found = sf.Experiment(killed(1), 0.0, particles=4000, seed=0, **span).run().log_normaliser
+    assert found.covers(math.log(4 / math.pi) - math.pi**2 / 4) and found.error < bar
+
+
 def test_the_gradient_of_log_z_passes_through_resampling():
     strength = torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
     run = experiment(tilted(strength), particles=20_000, dt=0.05, steps=40, metrics=METRICS)

@@ -54,7 +54,11 @@ def stopped(snapshot: Snapshot) -> Measure:
 def require_absorbable(dynamics: Dynamics, integrator: Integrator | None, mu: Measure) -> None:
     """Refuse what would give wrong exits or a wrong law of the survivors."""
     if dynamics.weighted:
-        raise InputError("a weighted dynamics cannot have absorbing walls; kill by a rate of −inf")
+        raise InputError(
+            "a weighted dynamics cannot have absorbing walls; drop them, kill by a rate of −inf "
+            "beyond them, and give until= in place of dt. That misses exits between steps, so read "
+            "log Z with its error bar, which covers them"
+        )
     if integrator and (integrator.unbiased or not integrator.follows_time):
         raise InputError(
             f"{type(integrator).__name__} does not follow paths in time, so it cannot meet "

@@ -1,5 +1,6 @@
 """Plans the steps of a weighted run, or judges its fixed ones, by halving them."""
 
+import math
 from typing import cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from stochflow.experiment.run.accuracy.guard import Guard
 from stochflow.experiment.run.accuracy.limited import STRAINED
 from stochflow.experiment.run.accuracy.planning import MAX_STEPS, Method, chosen
 from stochflow.experiment.run.course import Course
-from stochflow.experiment.run.selection.pairs import WeightedHalving
+from stochflow.experiment.run.selection.pairs import Errors, WeightedHalving
 from stochflow.experiment.run.setting import Setting
 from stochflow.experiment.run.timetable import EqualSteps, Plan
 from stochflow.integrators import Resampling, State
@@ -24,6 +25,7 @@ _GROSS = 0.1  # of a spread
 _SURE = 6  # standard errors, which relatives among the particles make too small
 _LEAST_ESS = 0.7  # that one planned step may leave
 _BREAKDOWNS = 8
+_FEWEST_KILLING = 64  # steps, below which the bias of killing does not yet fall as √dt
 _UNLUCKY = 1e-3  # of the weight, on particles that keep failing their steps
 
 
@@ -43,12 +45,18 @@ def planned(setting: Setting) -> Method:
     halving, broken = WeightedHalving(setting, integrator, table), 0
     metrics, fine = halving.readable(), halving.halves
     assert isinstance(fine, Plan)
+    expected = math.inf
     while True:
         if (errors := halving.errors(metrics)) is None:
             if (broken := broken + 1) > _BREAKDOWNS:
                 return Method(integrator, fine)  # the run itself will name the cause
-        elif errors.least_ess > _LEAST_ESS and _proven(errors.comparison) <= e.rtol:
-            break
+        else:
+            if halving.kills and fine.steps >= _FEWEST_KILLING:
+                # The change falls faster than its noise, so longer steps give the better bound.
+                bound = min(errors.normaliser, max(expected, errors.least_normaliser))
+                errors, expected = errors._replace(normaliser=bound), bound / halving.gain
+            if _suffices(halving, errors):
+                break
         if 2 * fine.steps > MAX_STEPS:
             raise RunError(
                 f"even {fine.steps:,} steps are not right to rtol = {e.rtol:g}: the rate is stiff, "
@@ -64,6 +72,21 @@ def planned(setting: Setting) -> Method:
         f"{fine.steps:,} steps, planned on {halving.pilot.weights.numel():,} weighted particles"
     )
     return Method(integrator, fine, biases, summary)
+
+
+def _suffices(halving: WeightedHalving, errors: Errors) -> bool:
+    """Whether the halved steps are short enough."""
+    e, steps = halving.setting.experiment, halving.halves.steps
+    share = 1 / (halving.gain - 1)
+    if errors.least_ess <= _LEAST_ESS or max(share, 1) * _proven(errors.comparison) > e.rtol:
+        return False
+    if not halving.kills or 2 * steps > MAX_STEPS:
+        return True
+    # Missed deaths show in log Z long before they do in the law of the survivors. Halving that bias
+    # takes four times the steps, so it is not pressed far below the noise of the pilot.
+    tolerance = max(e.rtol, 1 / math.sqrt(halving.pilot.weights.numel()))
+    is_close = share * errors.normaliser <= tolerance * max(abs(errors.log_z), 1)
+    return is_close and steps >= _FEWEST_KILLING
 
 
 def _proven(comparison: Comparison) -> float:

@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 from torch import Tensor
 
+from stochflow.dynamics import Weighted
 from stochflow.experiment.run.accuracy.comparison import Comparison
 from stochflow.experiment.run.accuracy.halving import Halving, order, some_records
 from stochflow.experiment.run.accuracy.pilots import count, pilot
@@ -29,6 +30,7 @@ _PILOT, _PILOT_SHARE = 512, 16
 _RECORDS, _MOST_NUMBERS = 32, 64
 _LOSS = 0.25  # of the log of the effective size, between two looks at the weights
 _HIGHER_ORDERS = 1.25
+_MILD, _FATAL = 0.1, 1.0  # losses of log weight within one step
 
 
 class Errors(NamedTuple):
@@ -37,7 +39,11 @@ class Errors(NamedTuple):
     comparison: Comparison
     normaliser: float
     """A bound on the change in log Z."""
+    least_normaliser: float
+    """As much of that bound as noise cannot explain."""
     least_ess: float
+    log_z: float
+    """That of the run with halved steps."""
 
     def biases(self, share: float) -> dict[str, list[tuple[float, np.ndarray]]]:
         """Each metric's bias at some times, which is this multiple of its change."""
@@ -46,17 +52,24 @@ class Errors(NamedTuple):
 
 
 class WeightedHalving(Halving):
-    """`gain` is the factor by which halved steps have a smaller bias."""
+    """`kills` says whether the rate killed a particle in the last comparison."""
 
     def __init__(self, setting: Setting, integrator: Integrator, table: EqualSteps | Plan) -> None:
         self.pilot = pilot(setting, max(_PILOT, count(setting.start) // _PILOT_SHARE))
         alone = attrs.evolve(cast(Resampling, integrator), threshold=0.0)
         super().__init__(setting, alone, table, self.pilot)
-        self.gain = 2 ** order(setting, integrator)
-        self._least_ess = 1.0
+        self._order, self._least_ess, self.kills = order(setting, integrator), 1.0, False
+
+    @property
+    def gain(self) -> float:
+        """The factor by which halved steps have a smaller bias.
+
+        A path may enter a region that kills and leave it between two steps, which costs √dt.
+        """
+        return 2 ** (0.5 if self.kills else self._order)
 
     def pairs(self, steps: Sequence[int]) -> Iterator[tuple[Snapshot, Snapshot]]:
-        now, stride, self._least_ess = 0, 1, 1.0
+        now, stride, self._least_ess, self.kills = 0, 1, 1.0, False
         coarse, fine = self.coarse.start, self.fine.start
         for step in steps:
             while now < step:
@@ -64,12 +77,22 @@ class WeightedHalving(Halving):
                 last, before = min(now + stride, step), fine.measure.effective_share()
                 coarse = self.coarse.stepper.advance(coarse, now, last)
                 fine = self.fine.stepper.advance(fine, 2 * now, 2 * last)
+                self.kills = self.kills or self._has_killed(fine, 2 * last)
                 kept = (fine.measure.effective_share() / before).min().item()
                 loss = -math.log(kept) / (last - now) if kept > 0 else math.inf
                 self._least_ess = min(self._least_ess, math.exp(-loss))
                 now, stride = last, int(np.clip(_LOSS / max(loss, 1e-9), 1, 2 * stride))
             t = self.table.time(step)
             yield self.setting.snapshot(coarse, t), self.setting.snapshot(fine, t)
+
+    def _has_killed(self, fine: State, step: int) -> bool:
+        """A finite rate kills too if it has a cliff: more particles lose much than a little."""
+        if not cast(Weighted, self.setting.dynamics).has_normaliser:
+            return False
+        rate, dt = fine.extras["growth"], self.halves.time(step) - self.halves.time(step - 1)
+        loss = (rate.amax(-1, keepdim=True) - rate) * dt
+        fatal, mild = (loss > _FATAL).sum(), ((loss > _MILD) & (loss <= _FATAL)).sum()
+        return bool((fine.measure.weights == 0).any() or fatal > mild)
 
     def _resampled(self, coarse: State, fine: State, step: int) -> tuple[State, State]:
         if not fine.measure.effective_share().min() < 0.5:
@@ -104,7 +127,10 @@ class WeightedHalving(Halving):
             gaps.append(gap.mean().item())
         # The gap grows by a steady bias and by noise, and only the noise varies much.
         noise = math.sqrt((np.diff(gaps, 2) ** 2).sum() / 2)
-        return Errors(comparison, _HIGHER_ORDERS * abs(gaps[-1]) + 3 * noise, self._least_ess)
+        if self.kills:  # the gap then counts deaths, and a count of none has an error too
+            noise = math.hypot(noise, 1 / count(self.pilot))
+        change, log_z = _HIGHER_ORDERS * abs(gaps[-1]), fine.extras["log_normaliser"].mean().item()
+        return Errors(comparison, change + 3 * noise, change - 3 * noise, self._least_ess, log_z)
 
     def readable(self) -> dict[str, MetricLike]:
         """The run's metrics that have no effects, and give a few numbers."""
