@@ -19,6 +19,8 @@ from stochflow.schedules.base import ScheduleLike
 
 _KERNEL = Gaussian(1.0)
 _NEIGHBOURS = 4  # that a typical particle must have within the kernel, from four dimensions on
+_LEAST_SHARED = 6  # particles within each kernel, with the one at its centre
+_RUNGS = 8
 
 
 @attrs.frozen(eq=False, init=False)
@@ -27,8 +29,8 @@ class BirthDeath(Weighted):
 
     The particles follow `MeanFieldLangevin`, and their weights grow at the rate
     −δF/δμ − τ log(μ / prior), less its mean (Lu, Lu and Nolen, 2019). The density of μ is
-    estimated with a Gaussian kernel. By default its `bandwidth` in each coordinate is N^(−1/(d+4))
-    times the width of a well, which is τ over the root mean square of the drift.
+    estimated with a Gaussian kernel. By default its width follows the spacing of the particles
+    around each one. A `bandwidth` fixes it instead, which suits only wells of one width.
     """
 
     motion: MeanFieldLangevin
@@ -56,19 +58,37 @@ class BirthDeath(Weighted):
         return mu.integrate(excess)[..., None] - excess
 
     def _log_density(self, t: float, mu: Measure) -> Tensor:
-        """Up to a constant. A kernel that is the same for all wells treats them alike."""
-        z = (mu.points - mu.mean()[..., None, :]) / self._bandwidth(t, mu)
-        density = _KERNEL.convolve(Measure.unchecked(z, mu.weights, Euclidean()), z)
-        # Fast sums are good to a share of their largest value, and so may miss a light particle.
-        least = 1e-3 / mu.size
-        return torch.maximum(density, mu.weights).clamp(min=least).log()
+        """Up to a constant.
 
-    def _bandwidth(self, t: float, mu: Measure) -> Number:
+        One bandwidth would leave the particles of a wide well alone in their kernels, where they
+        seem too dense and die. So each takes the bandwidth that gives it a set number of
+        neighbours, by interpolation along a ladder of bandwidths, and all wells have one bias.
+        """
         if self.bandwidth is not None:
-            return along("bandwidth", self.bandwidth, mu.points)
+            return _log_mass(mu, along("bandwidth", self.bandwidth, mu.points))
+        lowest, ratio = self._ladder(t, mu)
+        wanted = math.log(max(_LEAST_SHARED, _neighbours(mu.size, mu.dimension) / 8) / mu.size)
+        density = below = _log_mass(mu, lowest)
+        for rung in range(1, _RUNGS):
+            above = _log_mass(mu, lowest * ratio[..., None] ** rung)
+            climbed = ((wanted - below) / (above - below).clamp(min=1e-6)).clamp(0, 1)
+            density = density + climbed * (above - below - mu.dimension * ratio.log())
+            below = above
+        return density
+
+    def _ladder(self, t: float, mu: Measure) -> tuple[Tensor, Tensor]:
+        """The least bandwidth `[..., 1, d]`, and the ratio `[..., 1]` of each to the one before.
+
+        They reach from inside the narrowest well, whose width is τ over the root mean square of the
+        drift, to the size of the cloud.
+        """
         information = mu.integrate((self.drift(t, mu) / self.motion.temperature_at(t)).square())
-        width = torch.minimum(1 / information, mu.variance()).sqrt()
-        return torch.where(width > 0, width, 1)[..., None, :] * _share(mu.size, mu.dimension)
+        variance = mu.variance()
+        width = torch.minimum(1 / information, variance)
+        span = torch.where(width > 0, variance / width, 1).amax(-1, keepdim=True).sqrt()
+        share = _share(mu.size, mu.dimension) / 4
+        lowest = torch.where(width > 0, width, 1).sqrt()[..., None, :] * share
+        return lowest, (span / share) ** (1 / (_RUNGS - 1))
 
     def lift(self, mu: Measure, noise: Noise) -> Measure:
         d = mu.dimension
@@ -81,6 +101,14 @@ class BirthDeath(Weighted):
                 f"few for that in {d} dimensions; {more}dynamics.Tempering, which needs no density"
             )
         return super().lift(mu, noise)
+
+
+def _log_mass(mu: Measure, bandwidth: Number) -> Tensor:
+    """The log of the weight within a Gaussian kernel of height one around each particle."""
+    z = (mu.points - mu.mean()[..., None, :]) / bandwidth
+    mass = _KERNEL.convolve(Measure.unchecked(z, mu.weights, Euclidean()), z)
+    # Fast sums are good to a share of their largest value, and so may miss a light particle.
+    return torch.maximum(mass, mu.weights).clamp(min=1e-3 / mu.size).log()
 
 
 def _share(size: int, dimension: int) -> float:

@@ -228,6 +228,22 @@ def test_birth_and_death_give_each_well_its_mass():
     assert abs(mu.integrate((x.abs() - 3) ** 2) - 0.25) < 0.03
 
 
+@pytest.mark.parametrize(("d", "width", "mass"), [(2, 0.15, 0.5), (3, 0.3, 0.2), (3, 0.1, 0.8)])
+def test_wells_of_unequal_widths_are_at_rest_under_birth_and_death(d, width, mass):
+    """The gap between the wells' rates is the error that their log odds would settle to."""
+    narrow, wide, n = sf.laws.Normal([-3] * d, width), sf.laws.Normal([3] * d), int(1000 * mass)
+    energy = sf.functionals.Potential(
+        lambda x: (
+            -torch.logaddexp(
+                math.log(mass) + narrow.log_density(x), math.log(1 - mass) + wide.log_density(x)
+            )
+        )
+    )
+    target = sf.Measure(torch.cat([narrow.sample(n, seed=1), wide.sample(1000 - n, seed=2)]))
+    rate = BirthDeath(energy, 1.0).growth(0.0, target)
+    assert abs(rate[:n].mean() - rate[n:].mean()) < 0.15
+
+
 @settings(max_examples=3)
 @given(seeds, st.floats(0.7, 1.5), st.floats(-1.5, 0))
 def test_the_free_energy_falls_under_birth_and_death(seed, temperature, centre):
