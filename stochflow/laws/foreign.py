@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Transform, constraints
+from torch.distributions import Distribution, Transform, Uniform, constraints
 from torch.distributions.transforms import _InverseTransform
 
 from stochflow.errors import InputError
@@ -62,6 +62,12 @@ def _support(law: Distribution) -> Any:
         if law.support is not None:
             return law.support
     return constraints.independent(constraints.real, len(law.event_shape))
+
+
+def _is_flat(law: Distribution) -> bool:
+    """Whether it is made of uniform laws, whose `log_prob` autograd cannot trace to the point."""
+    inner = getattr(law, "base_dist", None) or getattr(law, "component_distribution", None)
+    return isinstance(law, Uniform) or (inner is not None and _is_flat(inner))
 
 
 def _held(given: Distribution) -> Distribution:
@@ -147,7 +153,8 @@ class TorchLaw(Law):
             raise NotImplementedError(f"{law} lives on a simplex, and has no density around it")
         points = x.reshape(x.shape[:-1] + self._shape)
         logs = law.log_prob(points).masked_fill(~support.check(points), -math.inf)
-        return logs.reshape(*x.shape[:-1], -1).sum(-1)
+        logs = logs.reshape(*x.shape[:-1], -1).sum(-1)
+        return logs + 0 * x.clamp(-1, 1).sum(-1) if _is_flat(law) else logs
 
 
 @attrs.frozen(eq=False)
