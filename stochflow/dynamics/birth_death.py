@@ -11,7 +11,7 @@ from stochflow.dynamics.weighted import Weighted
 from stochflow.errors import InputError
 from stochflow.functionals import Functional
 from stochflow.kernels import Gaussian
-from stochflow.laws import Euclidean, Law, Measure
+from stochflow.laws import Euclidean, Law, Measure, Space
 from stochflow.laws.convert import LawLike
 from stochflow.numerics.inputs import Number, along, parameter
 from stochflow.numerics.noise import Noise
@@ -45,7 +45,13 @@ class BirthDeath(Weighted):
         *,
         prior: Law | LawLike | None = None,
         bandwidth: Number | None = None,
+        space: Space = Euclidean(),
     ) -> None:
+        if not isinstance(space, Euclidean):
+            raise InputError(
+                f"BirthDeath estimates densities only in Euclidean space, not in {space}; change "
+                "to unbounded coordinates, or use dynamics.Tempering, which takes a space"
+            )
         if bandwidth is not None:
             bandwidth = parameter("bandwidth", bandwidth, positive=True, per_coordinate=True)
         motion = MeanFieldLangevin(functional, temperature=temperature, prior=prior)

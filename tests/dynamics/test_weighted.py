@@ -260,6 +260,11 @@ def test_birth_and_death_refuse_a_density_that_they_cannot_estimate():
         experiment(BirthDeath(sf.functionals.Quadratic(), 1.0), dimension=10).run()
 
 
+def test_birth_and_death_refuse_another_space():
+    with pytest.raises(sf.InputError, match="only in Euclidean space.*Tempering"):
+        BirthDeath(sf.functionals.Quadratic(), 1.0, space=sf.Box(0, 1))
+
+
 @pytest.mark.parametrize(
     "dynamics",
     ['type = "birth-death"\ntemperature = 1', 'type = "tempering"\nprior = "normal"'],
