@@ -82,4 +82,8 @@ class SMC(Staged):
         return weights.summary(state, has_normaliser=True)
 
     def breakdown(self, dynamics: Dynamics, state: State) -> str | None:
-        return weights.collapse(state, has_normaliser=True)
+        remedy = (
+            "take a narrower prior, write a parameter that spans many orders of magnitude by its "
+            "logarithm"
+        )
+        return weights.collapse(state, has_normaliser=True, remedy=remedy)

@@ -154,10 +154,11 @@ def rarity(state: State) -> Tensor:
     return _RARITY_UNIT * math.sqrt(state.measure.size) * lineages**-1.5
 
 
-def collapse(state: State, has_normaliser: bool) -> str | None:
+def collapse(state: State, has_normaliser: bool, remedy: str = "add noise") -> str | None:
     """How the weights have gathered on too few particles, if they have.
 
     A growth that has no normaliser restores the balance by itself, whoever the ancestors were.
+    The `remedy` is for copies that stay together.
     """
     mu, old = state.measure, state.extras
     few = min(_FEW, _FEW_SHARE * mu.size)
@@ -171,7 +172,7 @@ def collapse(state: State, has_normaliser: bool) -> str | None:
         if (distinct := min(map(_distinct, points, shares.reshape(-1, mu.size)))) < few:
             return (
                 f"the weights collapsed: resampling has left copies of about {distinct:.1f} of the "
-                f"{mu.size:,} particles, and nothing moves them apart; add noise, or use more "
+                f"{mu.size:,} particles, and nothing moves them apart; {remedy}, or use more "
                 "particles"
             )
     is_lasting = few == _FEW and old["resamplings"].median() >= _LASTING

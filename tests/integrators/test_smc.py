@@ -10,6 +10,7 @@ from scipy import stats
 import stochflow as sf
 from stochflow.dynamics import Tempering
 from stochflow.functionals import Potential
+from stochflow.integrators import weights
 from tests.posteriors import regression, shifted_normal, two_modes
 from tests.support import close, identical, seeds, within_errors
 
@@ -97,3 +98,21 @@ def test_faults_of_a_tempering_are_named():
         tempered(prior, lambda x: torch.log(x[..., 0]), compiled=False).run()
     with pytest.raises(sf.InputError, match="lets the particles interact"):
         Tempering(prior, sf.functionals.Interaction(sf.kernels.Gaussian()))
+
+
+def test_log_z_at_another_temperature_says_that_it_is_not_the_evidence():
+    run = tempered(sf.laws.Normal(), lambda x: x[..., 0] ** 2 / 2, dt=0.5, steps=4, compiled=False)
+    with pytest.warns(sf.AccuracyWarning, match="ended at t = 2.*not the evidence"):
+        assert run.run().log_normaliser.covers(-math.log(3) / 2)
+
+
+def test_a_uniform_prior_from_torch():
+    run = tempered(torch.distributions.Uniform(0.0, 10.0), lambda x: (x[..., 0] - 5) ** 2 / 2)
+    assert run.run().log_normaliser.covers(math.log(math.sqrt(2 * math.pi) / 10))
+
+
+def test_the_remedy_for_copies_that_the_moves_cannot_part():
+    copies = weights.founded(sf.Measure(torch.zeros(1000, 1)), {}).updated(settled=torch.ones(()))
+    dynamics = Tempering(sf.laws.Normal(), sf.functionals.Quadratic())
+    fault = sf.integrators.SMC().breakdown(dynamics, copies)
+    assert "narrower prior" in fault and "noise" not in fault

@@ -27,6 +27,7 @@ def _pooled(run: Contents) -> tuple[float, float]:
         raise InputError(
             "this run has no normalising constant; dynamics.Tempering and FeynmanKac have one"
         )
+    _warn_unless_evidence(run)
     logs, variances, families, rarities, resamplings = (
         np.atleast_1d(run.variables[f"final__{name}"][1])
         for name in (
@@ -55,6 +56,19 @@ def _pooled(run: Contents) -> tuple[float, float]:
     # The logarithm of an unbiased estimate is too low by half its variance, or more in heavy tails.
     bias = (0.5 + min(rarity, _UNKNOWABLE) ** 2) * variance
     return value, (1 + rarity) * spread + bias + _step_error(run) + rounding
+
+
+def _warn_unless_evidence(run: Contents) -> None:
+    if "final__inverse_temperature" not in run.variables:
+        return
+    t = float(np.max(run.variables["final__inverse_temperature"][1]))
+    if abs(t - 1) > 1e-9:
+        warnings.warn(
+            f"this Tempering ended at t = {t:g}, so log Z is that of exp(−{t:g} f) × prior, and is "
+            "not the evidence; for that, run with until=1",
+            AccuracyWarning,
+            stacklevel=6,
+        )
 
 
 def _step_error(run: Contents) -> float:

@@ -63,8 +63,9 @@ class Result(Contents):
 
     @property
     def log_normaliser(self) -> "Estimate":
-        """log Z of a weighted run, from all its replicas. For `Tempering` it is the log evidence.
+        """log Z of a weighted run, from all its replicas.
 
+        For `Tempering` it is the log evidence if the run ended at t = 1, and warns otherwise.
         The error covers the sampling noise, also of one replica, and the bias from the time step.
         """
         from stochflow.experiment.results.evidence import log_normaliser

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from stochflow.dynamics import Populations
+from stochflow.dynamics import Populations, Tempering
 from stochflow.errors import InputError
 from stochflow.experiment.results.provenance import describe, versions
 from stochflow.experiment.results.result import Result
@@ -56,6 +56,8 @@ def assemble(run: "Run", status: str) -> Result:
     variables |= _particles(last, lead, populations)
     for name, value in run.method.integrator.summary(run.setting.dynamics, state).items():
         variables[f"final__{name}"] = (lead, value.numpy(force=True))
+    if isinstance(e.dynamics, Tempering):
+        variables["final__inverse_temperature"] = (lead, np.full(mu.batch, float(last.time)))
     if NORMALISER in biases and NORMALISER in variables:
         variables[f"{NORMALISER}_step_error"] = (lead, np.full(mu.batch, biases[NORMALISER][-1][1]))
     if run.draws:
