@@ -16,7 +16,7 @@ TWINS = [
     (d.FisherSnedecor(5.0, 30.0), stats.f(5, 30)),
     (stats.rv_histogram(([1, 1], [0, 1, 2])), stats.uniform(0, 2)),
     (stats.Normal(mu=1, sigma=2), stats.norm(1, 2)),
-    (stats.truncate(stats.Normal(), -1, 2), stats.truncnorm(-1, 2)),
+    (stats.exp(stats.Normal() / 2), stats.lognorm(0.5)),
     (stats.Mixture([stats.Uniform(a=0, b=1), stats.Uniform(a=1, b=2)]), stats.uniform(0, 2)),
 ]
 
@@ -26,7 +26,7 @@ def test_a_law_acts_as_its_classic_scipy_twin(law, twin):
     x = final(sf.dynamics.SDE(0.0, 0.0), law, particles=500, steps=1).points
     assert within_errors(x, twin.mean())
     for distance in (sf.distances.kl, sf.distances.wasserstein):
-        close(distance(x[:40], law), distance(x[:40], twin), 1e-3)  # some of SciPy's laws are slow
+        close(distance(x, law), distance(x, twin), 1e-3)
 
 
 @pytest.mark.parametrize(
