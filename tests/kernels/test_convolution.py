@@ -117,7 +117,7 @@ def test_the_gaussian_grid_is_good_to_1e8_at_any_spread(seed, d, spread, length,
 )
 def test_large_smooth_sums_take_the_grid(kernel, d, space, monkeypatch):
     mu = cloud(0, 12_000, d, weighted=True, space=space)
-    for name in ("summation.tiled_sum", "routes.generated", "gaussian._over_pairs"):
+    for name in ("summation.tiled_sum", "summation.generated", "gaussian._over_pairs"):
         monkeypatch.setattr(f"stochflow.sums.{name}", None)
     matches_pairs(kernel, mu, mu.points, 1e-8)
 
